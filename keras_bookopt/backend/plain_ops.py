@@ -1,0 +1,37 @@
+"""Backends other than TensorFlow: one replica, and gradients that are always dense."""
+
+from typing import Any
+
+from keras import ops
+
+from .types import Rows, Tensor
+
+
+def replicas() -> int:
+    return 1
+
+
+def sum_over_replicas(values: list[Tensor]) -> list[Tensor]:
+    return values
+
+
+def row_offset(rows: Tensor) -> Tensor:
+    return 0
+
+
+def to_dense(gradient: Tensor) -> Tensor:
+    return ops.convert_to_tensor(gradient, sparse=False)
+
+
+def as_rows(gradient: Tensor) -> Rows | None:
+    return None
+
+
+def read_rows(variable: Any, indices: Tensor) -> Tensor:
+    return ops.take(variable, indices, axis=0)
+
+
+def add_rows(variable: Any, rows: Rows) -> None:
+    variable.assign(
+        ops.scatter_update(variable, rows.indices[:, None], rows.values, reduction="add")
+    )

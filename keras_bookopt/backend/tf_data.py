@@ -1,0 +1,89 @@
+"""Batches as TensorFlow holds them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .types import Tensor
+
+
+def map_tensors(function: Any, *nests: Any) -> Any:
+    """Maps over the tensors of a batch, leaving optional inputs that are None."""
+    return tf.nest.map_structure(lambda *ts: None if ts[0] is None else function(*ts), *nests)
+
+
+def leaves(nest: Any) -> list[Tensor]:
+    return [leaf for leaf in tf.nest.flatten(nest) if leaf is not None]
+
+
+def to_device(arrays: Any) -> Any:
+    composite = (tf.SparseTensor, tf.RaggedTensor)
+    return map_tensors(lambda a: a if isinstance(a, composite) else tf.convert_to_tensor(a), arrays)
+
+
+def is_dense(batch: Any) -> bool:
+    return all(isinstance(leaf, tf.Tensor) for leaf in leaves(batch))
+
+
+def spec_of(batch: Any) -> Any:
+    return map_tensors(tf.type_spec_from_value, batch)
+
+
+def size_in_bytes(batch: Any) -> int:
+    return sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in leaves(batch))
+
+
+def concatenate(batches: list[Any]) -> Any:
+    return map_tensors(lambda *parts: tf.concat(parts, axis=0), *batches)
+
+
+def take_rows(data: Any, rows: Tensor) -> Any:
+    """The batch made of some rows of each dense, ragged or sparse tensor."""
+
+    def take(tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, tf.SparseTensor):
+            return tf.gather(tensor, rows)
+        # A sparse tensor lists its entries row by row, so each row is one range of them.
+        starts, ends = (
+            tf.searchsorted(tensor.indices[:, 0], tf.cast(rows, tf.int64), side)
+            for side in ("left", "right")
+        )
+        entries = tf.ragged.range(starts, ends)
+        columns = tf.gather(tensor.indices, entries.values)[:, 1:]
+        return tf.SparseTensor(
+            tf.concat([entries.value_rowids()[:, None], columns], axis=1),
+            tf.gather(tensor.values, entries.values),
+            [rows.shape[0], *tensor.shape[1:]],
+        )
+
+    return map_tensors(take, data)
+
+
+def first_non_finite(batch: Any) -> tuple[int, int] | None:
+    """Which of `leaves(batch)` holds a NaN or an infinity, and in which row."""
+    for position, leaf in enumerate(leaves(batch)):
+        if isinstance(leaf, tf.Tensor) and leaf.dtype.is_floating:
+            # The sum is a quick test that needs no array of booleans.
+            if not np.isfinite(tf.reduce_sum(leaf)):
+                bad = tf.where(~tf.math.is_finite(leaf))
+                if len(bad):
+                    return position, int(bad[0, 0])
+    return None
+
+
+def iterate(dataset: tf.data.Dataset, ahead: int) -> Iterator[Any]:
+    """A dataset's batches, prepared in the background. Keras marks a None input as optional."""
+    if not any(isinstance(spec, tf.OptionalSpec) for spec in leaves(dataset.element_spec)):
+        return iter(dataset.prefetch(ahead))
+    return (
+        map_tensors(lambda t: None if isinstance(t, tf.experimental.Optional) else t, batch)
+        for batch in dataset.prefetch(ahead)
+    )
+
+
+def spec_of_dataset(dataset: tf.data.Dataset) -> Any:
+    return map_tensors(
+        lambda s: None if isinstance(s, tf.OptionalSpec) else s, dataset.element_spec
+    )

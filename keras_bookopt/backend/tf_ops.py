@@ -1,0 +1,67 @@
+"""Replicas and sparse gradients on TensorFlow."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .types import Rows, Tensor
+
+
+def replicas() -> int:
+    """How many replicas run the calling code in step."""
+    context = tf.distribute.get_replica_context()
+    return 1 if context is None else context.num_replicas_in_sync
+
+
+def sum_over_replicas(values: list[Tensor]) -> list[Tensor]:
+    """Sums each value over the replicas. Gradients flow through the sum."""
+    if replicas() == 1:
+        return values
+    return tf.distribute.get_replica_context().all_reduce("SUM", values)
+
+
+def row_offset(rows: Tensor) -> Tensor:
+    """Where this replica's `rows` start in the global batch."""
+    if replicas() == 1:
+        return 0
+    me = tf.distribute.get_replica_context().replica_id_in_sync_group
+    # Collectives on GPUs take floats but not int32.
+    (counts,) = sum_over_replicas([tf.one_hot(me, replicas()) * tf.cast(rows, tf.float32)])
+    return tf.reduce_sum(tf.cast(counts, tf.int32) * tf.cast(tf.range(replicas()) < me, tf.int32))
+
+
+def to_dense(gradient: Tensor) -> Tensor:
+    """The gradient as an ordinary tensor, with repeated rows summed."""
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.math.unsorted_segment_sum(
+            gradient.values, gradient.indices, gradient.dense_shape[0]
+        )
+    return gradient
+
+
+def as_rows(gradient: Tensor) -> Rows | None:
+    """A sparse gradient with its repeated rows summed; None for a dense one."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return None
+    # `tf.unique` would give a shape that depends on the data, which XLA compiles badly.
+    count = tf.size(gradient.indices)
+    order = tf.argsort(gradient.indices)
+    indices = tf.gather(gradient.indices, order)
+    first_of_kind = tf.searchsorted(indices, indices)
+    values = tf.math.unsorted_segment_sum(tf.gather(gradient.values, order), first_of_kind, count)
+    return Rows(indices, values)
+
+
+def _native(variable: Any) -> tf.Variable:
+    return variable.value if isinstance(variable, keras.Variable) else variable
+
+
+def read_rows(variable: Any, indices: Tensor) -> Tensor:
+    """Reads some rows of a variable. `keras.ops.take` would copy all of it first."""
+    return tf.gather(_native(variable), indices)
+
+
+def add_rows(variable: Any, rows: Rows) -> None:
+    """Adds to some rows of a variable without touching the others."""
+    _native(variable).scatter_add(tf.IndexedSlices(rows.values, rows.indices))

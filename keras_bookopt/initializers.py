@@ -1,0 +1,56 @@
+"""The initial weights of section 8.4 that Keras lacks. It has Glorot's and orthogonal ones."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from . import checks, seeds
+from .backend import Tensor
+
+__all__ = ["FanInUniform", "Sparse"]
+
+
+@keras.saving.register_keras_serializable("keras_bookopt")
+class FanInUniform(keras.initializers.VarianceScaling):
+    """Draws uniformly from `-1/sqrt(fan_in)` to `1/sqrt(fan_in)`."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(scale=1 / 3, mode="fan_in", distribution="uniform", seed=seed)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"seed": super().get_config()["seed"]}
+
+
+@keras.saving.register_keras_serializable("keras_bookopt")
+class Sparse(keras.initializers.Initializer):
+    """Gives each unit exactly `nonzero` incoming weights, drawn from a normal distribution.
+
+    From Martens (2010). A unit's total input then does not depend on the size of the layer
+    before it. Units lie along the last axis, and one with fewer inputs gets them all.
+    """
+
+    def __init__(self, nonzero: int = 15, stddev: float = 1.0, seed: int | None = None) -> None:
+        self.nonzero = checks.integer("nonzero", nonzero)
+        self.stddev = checks.number("stddev", stddev, above=0)
+        self.seed = None if seed is None else checks.integer("seed", seed, at_least=0)
+        self._key = seeds.fresh() if self.seed is None else self.seed
+
+    def __call__(self, shape: Sequence[int], dtype: str | None = None) -> Tensor:
+        if len(shape) < 2:
+            raise ValueError(f"Sparse initialises kernels, not weights of shape {tuple(shape)}.")
+        rng = np.random.default_rng(self._key)
+        dtype = keras.backend.standardize_dtype(dtype)
+        inputs, units = math.prod(shape[:-1]), shape[-1]
+        weights = np.zeros((inputs, units), dtype)
+        count = min(self.nonzero, inputs)
+        for unit in range(units):
+            chosen = rng.choice(inputs, count, replace=False)
+            weights[chosen, unit] = rng.normal(0, self.stddev, count)
+        return ops.convert_to_tensor(weights.reshape(shape))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"nonzero": self.nonzero, "stddev": self.stddev, "seed": self.seed}

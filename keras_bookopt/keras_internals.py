@@ -1,0 +1,143 @@
+"""Every private Keras name that the package relies on.
+
+`tox -e oldest` runs the tests that reach these on the oldest Keras that we declare.
+"""
+
+from typing import Any
+
+import keras
+from keras.src.trainers.data_adapters import array_data_adapter, array_slicing, get_data_adapter
+
+from .backend import Tensor
+
+
+class OptimizerInternals(keras.optimizers.Optimizer):
+    """Public names for the state that `keras.optimizers.Optimizer` keeps to itself."""
+
+    @property
+    def calls(self) -> keras.Variable:
+        """Counts calls of `apply`; `iterations` counts updates, which accumulation makes fewer."""
+        return self._iterations
+
+    @property
+    def weights_in_training(self) -> list[Any]:
+        return self._trainable_variables
+
+    def position_of(self, weight: Any) -> int | None:
+        return self._trainable_variables_indices.get(self._var_key(weight))
+
+    def decays(self, weight: Any) -> bool:
+        return bool(self.weight_decay) and self._use_weight_decay(weight)
+
+    def accumulator_of(self, weight: Any) -> keras.Variable:
+        return self._accumulated_gradients[self._get_variable_index(weight)]
+
+    def trainable_pairs(self, gradients: Any, weights: Any) -> tuple[list[Tensor], list[Any]]:
+        """Drops weights without a gradient, and serves those that float8 layers overwrite."""
+        gradients, weights = self._filter_empty_gradients(gradients, weights)
+        return self._overwrite_variables_directly_with_gradients(gradients, weights)
+
+    def replace_rate_variable(self, value: float, dtype: str) -> None:
+        """Keras makes the rate a `floatx` variable, whatever the dtype of the weights."""
+        old = rate_setting(self)
+        self._untrack_variable(old)
+        self._learning_rate = keras.Variable(
+            value, dtype=dtype, trainable=False, aggregation=old.aggregation, name=old.name
+        )
+
+
+def rate_setting(optimizer: keras.optimizers.Optimizer) -> Any:
+    """The variable, schedule or function behind `optimizer.learning_rate`."""
+    return getattr(optimizer, "inner_optimizer", optimizer)._learning_rate
+
+
+def moving_averages(optimizer: keras.optimizers.Optimizer) -> list[tuple[Any, keras.Variable]]:
+    """Each weight with its Polyak average; empty unless the optimizer keeps them."""
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+    if not (optimizer is not None and optimizer.use_ema and optimizer.built):
+        return []
+    pairs = zip(
+        optimizer._trainable_variables, optimizer._model_variables_moving_average, strict=True
+    )
+    return [(weight, average) for weight, average in pairs if average is not None]
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """The model and the layers in it at any depth, each once."""
+    return model._flatten_layers()
+
+
+def seed_generators(layer: keras.Layer) -> list[keras.random.SeedGenerator]:
+    """The layer's own generators, without those of the layers in it."""
+    return layer._seed_generators
+
+
+def compilation_of(model: keras.Model) -> object:
+    """An object that each call of `model.compile` replaces."""
+    return model._compile_config
+
+
+def build_for_training(model: keras.Model, batch: Any) -> None:
+    """Creates the variables of the model, its metrics and its optimizer from a batch's shapes."""
+    model._symbolic_build(data_batch=batch)
+
+
+def restored_epoch(model: keras.Model) -> int | None:
+    """Where `keras.callbacks.BackupAndRestore` wants training to start."""
+    return model._initial_epoch
+
+
+def are_arrays(data: Any) -> bool:
+    """Whether `Model.fit` would slice this nest by rows, as opposed to iterating over it."""
+    return array_data_adapter.can_convert_arrays(data)
+
+
+def split_off_validation(data: Any, fraction: float) -> tuple[Any, Any]:
+    """The first rows and the last, as `Model.fit(validation_split=...)` divides them."""
+    return array_slicing.train_validation_split(data, validation_split=fraction)
+
+
+def data_adapter(x: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
+    """Keras's reader for anything that `Model.fit` takes. It checks the arguments too."""
+    return get_data_adapter(x, y, sample_weight, **options)
+
+
+def arrays_of(adapter: Any) -> Any:
+    """An array adapter's `(x, y, sample_weight)`, cast and weighted as `Model.fit` would."""
+    sliceables = array_slicing.convert_to_sliceable(adapter._inputs)
+
+    def unwrapped(sliceable: Any) -> Any:
+        if isinstance(sliceable, array_slicing.PandasSliceable):
+            return sliceable.convert_to_numpy(sliceable.array)
+        if isinstance(sliceable, array_slicing.ScipySparseSliceable):
+            return sliceable.convert_to_tf_dataset_compatible(sliceable.array).sparse
+        if isinstance(sliceable, array_slicing.TensorflowSparseSliceable):
+            return sliceable.array.sparse
+        return None if sliceable is None else sliceable.array
+
+    return keras.tree.map_structure(unwrapped, sliceables)
+
+
+def layers_fed_by(model: keras.Model, x: Any) -> list[tuple[keras.Layer, Tensor]]:
+    """The layers that read an input of a functional or sequential model, each with that input."""
+    inputs = getattr(model, "_functional", None) or model
+    inputs = getattr(inputs, "inputs", None) or []
+    if isinstance(x, dict) and all(i.name in x for i in inputs):
+        x = [x[i.name] for i in inputs]
+    values = keras.tree.flatten(x)
+    if len(values) != len(inputs):
+        return []
+    return [
+        (node.operation, value)
+        for symbol, value in zip(inputs, values, strict=True)
+        for node in symbol._keras_history.operation._outbound_nodes
+        if node.operation in model.layers and value is not None
+    ]
+
+
+def has_stock_steps(model: keras.Model) -> bool:
+    """Whether the model trains and evaluates with Keras's own steps."""
+    return all(
+        getattr(getattr(model, name), "__func__", None) is getattr(keras.Model, name)
+        for name in ("train_step", "test_step")
+    )

@@ -1,0 +1,161 @@
+"""Batch normalisation (section 8.7.1; Ioffe and Szegedy, 2015)."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from .. import checks
+from ..backend import Tensor, tensors
+
+
+class Moments(NamedTuple):
+    """How many entries each feature has, their mean and their biased variance."""
+
+    size: Tensor
+    mean: Tensor
+    variance: Tensor
+
+
+def _moments(z: Tensor, kept: Tensor | None) -> tuple[Moments, Tensor]:
+    """The moments over all replicas of the `kept` rows of a matrix, and the centred matrix."""
+
+    def total(values: Tensor) -> Tensor:
+        return ops.sum(values if kept is None else ops.where(kept, values, 0), axis=0)
+
+    size = ops.shape(z)[0] if kept is None else ops.sum(ops.cast(kept, "int32"))
+    size, sums = tensors.sum_over_replicas([ops.cast(size, z.dtype), total(z)])
+    divisor = ops.maximum(size, 1)
+    mean = sums / divisor
+    centred = z - mean
+    (squares,) = tensors.sum_over_replicas([total(centred * centred)])
+    return Moments(size, mean, squares / divisor), centred
+
+
+@keras.saving.register_keras_serializable("keras_bookopt")
+class BatchNorm(keras.layers.Layer):
+    """Standardises each feature, then gives it a learnt scale and offset.
+
+        y = gamma * (z - mean) / sqrt(variance + epsilon) + beta
+
+    Training uses the batch's mean and biased variance, with gradients through both. Inference,
+    and a frozen layer, use moving averages of them, corrected as Adam's are so that they owe
+    nothing to their starting values; Keras's start from 0 and 1 and need hundreds of steps.
+    `keras_bookopt.recompute_batch_norm` replaces them with exact statistics.
+
+    Args:
+        axis: The feature axis; 1 for channels first.
+        momentum: How much of the moving averages each batch leaves in place.
+        epsilon: The book's 1e-8 would multiply a feature that was constant in training by
+            10,000, hence 1e-5.
+        center, scale: Whether to learn `beta` and `gamma`. Their initializers, regularizers
+            and constraints have Keras's names.
+    """
+
+    def __init__(
+        self,
+        *,
+        axis: int = -1,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axis = axis
+        self.momentum = checks.number("momentum", momentum, at_least=0, below=1)
+        self.epsilon = checks.number("epsilon", epsilon, above=0)
+        self.center = center
+        self.scale = scale
+        self.beta_initializer = keras.initializers.get(beta_initializer)
+        self.gamma_initializer = keras.initializers.get(gamma_initializer)
+        self.beta_regularizer = keras.regularizers.get(beta_regularizer)
+        self.gamma_regularizer = keras.regularizers.get(gamma_regularizer)
+        self.beta_constraint = keras.constraints.get(beta_constraint)
+        self.gamma_constraint = keras.constraints.get(gamma_constraint)
+        self.supports_masking = True
+        self.autocast = False
+        self.observer: Callable[[Moments], None] | None = None
+        """While set, it is shown the moments of each batch before inference normalises it."""
+
+    def build(self, input_shape: Sequence[int | None]) -> None:
+        rank = len(input_shape)
+        if self.axis not in range(1 - rank, rank) or not input_shape[self.axis] or self.axis == 0:
+            raise ValueError(
+                f"axis={self.axis} must be a feature axis of known size, but the input has shape "
+                f"{tuple(input_shape)}. Use -1, or 1 for channels first."
+            )
+        features = input_shape[self.axis]
+        self.input_spec = keras.InputSpec(ndim=rank, axes={self.axis: features})
+        self._dtype_of_statistics = "float64" if self.variable_dtype == "float64" else "float32"
+
+        def weight(name: str, shape: Any = (features,), **options: Any) -> keras.Variable:
+            return self.add_weight(
+                name=name, shape=shape, dtype=self._dtype_of_statistics, autocast=False, **options
+            )
+
+        def learnt(name: str) -> keras.Variable:
+            return weight(
+                name, **{kind: getattr(self, f"{name}_{kind}") for kind in _WEIGHT_OPTIONS}
+            )
+
+        self.gamma = learnt("gamma") if self.scale else None
+        self.beta = learnt("beta") if self.center else None
+        self.moving_mean = weight("moving_mean", initializer="zeros", trainable=False)
+        self.moving_variance = weight("moving_variance", initializer="ones", trainable=False)
+        # 1 - momentum^t: how much of the averages comes from data.
+        self.moving_weight = weight("moving_weight", (), initializer="zeros", trainable=False)
+
+    def call(self, inputs: Tensor, training: bool | None = False, mask: Tensor = None) -> Tensor:
+        features_last = self.axis in (-1, len(inputs.shape) - 1)
+        x = ops.cast(inputs, self._dtype_of_statistics)
+        x = x if features_last else ops.moveaxis(x, self.axis, -1)
+        z = ops.reshape(x, (-1, x.shape[-1]))
+        kept = None if mask is None else _as_column(mask, ops.shape(x)[:-1])
+        if training and self.trainable:
+            moments, centred = _moments(z, kept)
+            self._track(moments)
+            variance = moments.variance
+        else:
+            if self.observer is not None:
+                self.observer(_moments(z, kept)[0])
+            centred, variance = z - self.moving_mean, self.moving_variance
+        gain = ops.rsqrt(variance + self.epsilon)
+        y = centred * (gain if self.gamma is None else gain * self.gamma)
+        y = ops.reshape(y if self.beta is None else y + self.beta, ops.shape(x))
+        return ops.cast(y if features_last else ops.moveaxis(y, -1, self.axis), self.compute_dtype)
+
+    def _track(self, moments: Moments) -> None:
+        share = ops.cast(moments.size > 0, moments.size.dtype) * (1 - self.momentum)
+        weight = self.moving_weight + share * (1 - self.moving_weight)
+        rate = ops.divide_no_nan(share, weight)
+        self.moving_weight.assign(weight)
+        self.moving_mean.assign((1 - rate) * self.moving_mean + rate * moments.mean)
+        self.moving_variance.assign((1 - rate) * self.moving_variance + rate * moments.variance)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        names = ["axis", "momentum", "epsilon", "center", "scale"]
+        names += [f"{name}_{kind}" for name in ("beta", "gamma") for kind in _WEIGHT_OPTIONS]
+        own = {name: getattr(self, name) for name in names}
+        return super().get_config() | keras.saving.serialize_keras_object(own)
+
+
+_WEIGHT_OPTIONS = ("initializer", "regularizer", "constraint")
+
+
+def _as_column(mask: Tensor, shape: Sequence[Tensor]) -> Tensor:
+    """A mask over the leading axes of `shape`, with one row for each entry of `shape`."""
+    mask = ops.reshape(mask, (*ops.shape(mask), *[1] * (len(shape) - len(mask.shape))))
+    return ops.reshape(ops.broadcast_to(ops.cast(mask, "bool"), shape), (math.prod(shape), 1))

@@ -1,0 +1,1 @@
+"""The compiled training loop, and what needs both a model and data."""

@@ -1,0 +1,162 @@
+"""Runs blocks of steps through compiled loops, and backs out of a step that diverges."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+
+from .. import backend, keras_internals
+from ..backend import Tensor
+from ..backend.types import Outcome, Plan
+from .sources import Block
+
+Step = Callable[[Any], dict[str, Tensor]]
+
+# Calls last about this long, so that progress shows and Ctrl-C is heard. The number of steps
+# in a call has no effect on the result.
+_SECONDS_PER_CALL = 0.25
+_CACHED_LOOPS = 16
+
+
+class Diverged(Exception):
+    """Step `step` of `block` gave a loss or a variable that is not finite, and was undone."""
+
+    def __init__(self, block: Block, step: int) -> None:
+        self.block, self.step = block, step
+
+
+class _Loops:
+    """A model's compiled loops, which last until it is compiled again or a layer is frozen."""
+
+    def __init__(self, owners: list[Any]) -> None:
+        self.owners = owners
+        self.by_key: dict[Any, Any] = {}
+
+    @classmethod
+    def of(cls, model: keras.Model) -> dict[Any, Any]:
+        owners = [
+            keras_internals.compilation_of(model),
+            model.optimizer,
+            *model.trainable_variables,
+        ]
+        owners += [layer for layer in keras_internals.all_layers(model) if layer.trainable]
+        if model.optimizer is not None:
+            owners.append(keras_internals.rate_setting(model.optimizer))
+        loops = vars(model).get("_bookopt_loops")
+        if loops is None or list(map(id, loops.owners)) != list(map(id, owners)):
+            loops = vars(model)["_bookopt_loops"] = cls(owners)
+        return loops.by_key
+
+
+class Runner:
+    """Runs one kind of step on a model.
+
+    Args:
+        identity: Runners of one model that have equal identities share compiled loops.
+        plan: None chooses from the step's operations and the device.
+        guarded: Whether to check that the model stays finite.
+        options: For the backend's `Loop`.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        step: Step,
+        *,
+        identity: Any,
+        plan: Plan | None,
+        guarded: bool,
+        **options: Any,
+    ) -> None:
+        self._model, self._step, self._guarded, self._options = model, step, guarded, options
+        self._identity, self._wanted_plan = identity, plan
+        self._loops = _Loops.of(model)
+        self._pace = 1
+        self.plan: Plan | None = None
+        """How the first block ran."""
+
+    def run(self, block: Block, at_most: int | None = None) -> Iterator[Outcome]:
+        """Yields after each compiled call, of `at_most` steps or else of a fraction of a second.
+
+        Raises:
+            Diverged: After yielding the steps before the one that diverged.
+        """
+        loop = self._loop(block)
+        start = block.start
+        while start < block.stop:
+            stop = min(block.stop, start + (at_most or self._pace))
+            stop = min(stop, start + (self._options.get("record") or stop))
+            began = time.perf_counter()
+            outcome = loop(block.data, block.rows, start, stop)
+            self.plan = self.plan or loop.plan
+            if not outcome.finite:
+                loop.restore(outcome.backup)
+                yield from self._up_to_divergence(loop, block.part(start, start + outcome.steps))
+            if outcome.steps == self._pace:
+                speedup = _SECONDS_PER_CALL / (time.perf_counter() - began)
+                self._pace = max(1, int(self._pace * min(speedup, 32)))
+            # The backup is as large as the model and its optimizer: let it go before the next.
+            outcome = outcome._replace(backup=[])
+            if outcome.steps:
+                yield outcome
+            if start + outcome.steps < stop:
+                return
+            start = stop
+
+    def survives(self, block: Block) -> bool:
+        """Whether the block's steps leave everything finite. They are undone either way."""
+        loop = self._loop(block)
+        outcome = loop(block.data, block.rows, block.start, block.stop)
+        loop.restore(outcome.backup)
+        return outcome.finite
+
+    def _up_to_divergence(self, loop: Any, block: Block) -> Iterator[Outcome]:
+        """Finds by bisection the first step that diverges, taking those before it.
+
+        Checking every step would cost a pass over the weights and a copy of them each time.
+        Steps are repeatable, so it is enough to check each call and replay the one that failed.
+        """
+        good, bad = block.start, block.stop
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            outcome = loop(block.data, block.rows, good, middle)
+            if outcome.finite:
+                good = middle
+                yield outcome
+            else:
+                loop.restore(outcome.backup)
+                bad = middle
+        if loop.plan == "xla":
+            # XLA turns some faults, such as a label out of range, into NaN. A graph names them.
+            backup = loop(block.data, block.rows, good, good).backup
+            try:
+                loop.run_as("graph", block.data, block.rows, good, good + 1)
+            finally:
+                loop.restore(backup)
+        raise Diverged(block, good)
+
+    def _loop(self, block: Block) -> Any:
+        compiler = backend.compiler()
+        loose = block.loose_spec is not None
+        spec = block.loose_spec if loose else compiler.data.spec_of(block.data)
+        rows_shape = None if block.rows is None else tuple(block.rows.shape)
+        plan = "graph" if loose and self._wanted_plan != "eager" else self._wanted_plan
+        key = (self._identity, plan, rows_shape, repr(spec))
+        loop = self._loops.pop(key, None)
+        if loop is None:
+            model = self._model
+            variables = [*model.variables, *model.metrics_variables]
+            variables += model.optimizer.variables if model.optimizer else []
+            loop = compiler.Loop(
+                self._step,
+                spec,
+                rows_shape,
+                plan=plan,
+                guarded=variables if self._guarded else None,
+                **self._options,
+            )
+        self._loops[key] = loop
+        if len(self._loops) > _CACHED_LOOPS:
+            del self._loops[next(iter(self._loops))]
+        return loop
