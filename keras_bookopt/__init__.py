@@ -3,21 +3,30 @@
 Importing the package registers its classes, so that `keras.saving.load_model` finds them.
 """
 
-from . import callbacks, initializers, layers, optimizers, schedules
+from . import callbacks, initializers, layers, losses, optimizers, schedules
+from .errors import InputError
+from .recipe.json_schema import json_schema
+from .runs.check import check
+from .runs.train import train
 from .training.ensemble import predict_ensemble
 from .training.fit import fit
 from .training.from_data import initialize_output_bias, initialize_unit_variance
 from .training.statistics import recompute_batch_norm
 
 __all__ = [
+    "InputError",
     "callbacks",
+    "check",
     "fit",
     "initialize_output_bias",
     "initialize_unit_variance",
     "initializers",
+    "json_schema",
     "layers",
+    "losses",
     "optimizers",
     "predict_ensemble",
     "recompute_batch_norm",
     "schedules",
+    "train",
 ]

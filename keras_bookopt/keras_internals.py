@@ -3,9 +3,12 @@
 `tox -e oldest` runs the tests that reach these on the oldest Keras that we declare.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
+from keras.src.backend.common import global_state
 from keras.src.trainers.data_adapters import array_data_adapter, array_slicing, get_data_adapter
 
 from .backend import Tensor
@@ -141,3 +144,14 @@ def has_stock_steps(model: keras.Model) -> bool:
         getattr(getattr(model, name), "__func__", None) is getattr(keras.Model, name)
         for name in ("train_step", "test_step")
     )
+
+
+@contextlib.contextmanager
+def deferring_variables() -> Iterator[None]:
+    """Variables made inside get their memory at the end, and never if an error is raised."""
+    with keras.StatelessScope():
+        try:
+            yield
+        except BaseException:
+            global_state.set_global_attribute("uninitialized_variables", [])
+            raise

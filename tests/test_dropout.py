@@ -4,13 +4,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import network, regression
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.utils import murmurhash3_32
 
 import keras_bookopt as bookopt
-from helpers import network, regression
 from keras_bookopt.layers import BatchNorm, Dropout, masks
 
 ONES = np.ones((400, 500), "float32")

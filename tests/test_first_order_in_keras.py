@@ -4,13 +4,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import assert_same_weights, network, python, regression
 from hypothesis import given
 from hypothesis import strategies as st
+from printed_rules import RULES
 
 import keras_bookopt as bookopt
-from helpers import assert_same_weights, network, python, regression
 from keras_bookopt.optimizers import SGD, AdaGrad, Adam, Nadam
-from printed_rules import RULES
 
 every_optimizer = pytest.mark.parametrize("kind", [getattr(bookopt.optimizers, n) for n in RULES])
 

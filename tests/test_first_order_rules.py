@@ -6,9 +6,9 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from printed_rules import RULES, iterates
 
 import keras_bookopt as bookopt
-from printed_rules import RULES, iterates
 
 START = np.array([1.0, -2.0, 0.5])
 MATRIX = np.array([[3.0, 1.0, 0.0], [1.0, 2.0, 0.5], [0.0, 0.5, 1.0]])

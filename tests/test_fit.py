@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 import tensorflow as tf
+from helpers import assert_same_weights, classification, network, regression
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_bookopt as bookopt
-from helpers import assert_same_weights, classification, network, regression
 from keras_bookopt.layers import BatchNorm, Dropout
 from keras_bookopt.optimizers import SGD, Adam
 

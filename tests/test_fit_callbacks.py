@@ -3,9 +3,9 @@
 import keras
 import numpy as np
 import pytest
+from helpers import assert_same_weights, network, regression
 
 import keras_bookopt as bookopt
-from helpers import assert_same_weights, network, regression
 from keras_bookopt.optimizers import SGD, Adam
 
 

@@ -4,9 +4,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import assert_same_weights, classification, network, regression
 
 import keras_bookopt as bookopt
-from helpers import assert_same_weights, classification, network, regression
 from keras_bookopt.optimizers import SGD, Adam
 
 

@@ -64,12 +64,12 @@ def take_rows(data: Any, rows: Tensor) -> Any:
 def first_non_finite(batch: Any) -> tuple[int, int] | None:
     """Which of `leaves(batch)` holds a NaN or an infinity, and in which row."""
     for position, leaf in enumerate(leaves(batch)):
-        if isinstance(leaf, tf.Tensor) and leaf.dtype.is_floating:
-            # The sum is a quick test that needs no array of booleans.
-            if not np.isfinite(tf.reduce_sum(leaf)):
-                bad = tf.where(~tf.math.is_finite(leaf))
-                if len(bad):
-                    return position, int(bad[0, 0])
+        floating = isinstance(leaf, tf.Tensor) and leaf.dtype.is_floating
+        # The sum is a quick test that needs no array of booleans.
+        if floating and not np.isfinite(tf.reduce_sum(leaf)):
+            bad = tf.where(~tf.math.is_finite(leaf))
+            if len(bad):
+                return position, int(bad[0, 0])
     return None
 
 

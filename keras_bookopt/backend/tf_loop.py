@@ -1,5 +1,6 @@
 """Many steps in one compiled call, on TensorFlow."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from . import tf_data as data
 from . import tf_plan
 from .types import Outcome, Plan, Tensor
 
-__all__ = ["Loop", "compile_function", "data", "replicas_of", "use_threads"]
+__all__ = ["Loop", "compile_function", "data", "replicas_of", "threads", "use_threads", "versions"]
 
 Logs = dict[str, Tensor]
 
@@ -25,6 +26,16 @@ _REFUSED_BY_XLA = (
 
 def replicas_of(model: keras.Model) -> int:
     return model.distribute_strategy.num_replicas_in_sync
+
+
+def versions() -> dict[str, str]:
+    return {"tensorflow": tf.__version__}
+
+
+def threads() -> int:
+    """How many threads one operation uses."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return tf.config.threading.get_intra_op_parallelism_threads() or cores or 1
 
 
 def use_threads(count: int) -> None:

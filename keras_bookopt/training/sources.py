@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,7 +74,7 @@ class Arrays:
     def example(self) -> Any:
         return self._ops.take_rows(self.data, np.arange(self.batch_size))
 
-    def epoch(self, epoch: int, joined: bool = True) -> Iterator[Block]:
+    def epoch(self, epoch: int, joined: bool = True) -> Generator[Block, None, None]:
         # Epochs shorter than the data share one pass over it, as in Keras.
         lap, place = divmod(epoch, math.ceil(self._batches / self.steps))
         start = place * self.steps
@@ -143,7 +143,7 @@ class Stream:
             self._seen = 0
         return self._iterator
 
-    def epoch(self, epoch: int, joined: bool = True) -> Iterator[Block]:
+    def epoch(self, epoch: int, joined: bool = True) -> Generator[Block, None, None]:
         """`joined=False` reads no further ahead than the step that is about to run."""
         taken = 0
         try:

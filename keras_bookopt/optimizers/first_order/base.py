@@ -1,7 +1,7 @@
 """Everything that first-order optimizers share, so that each states only its rule."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import keras
 import numpy as np
@@ -12,7 +12,7 @@ from ...backend import Rows, Tensor, tensors
 from ...keras_internals import OptimizerInternals, moving_averages, rate_setting
 from . import clipping
 
-Rate = float | keras.optimizers.schedules.LearningRateSchedule
+Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
 Scalars = dict[str, Tensor]
 Assignments = list[tuple[Any, Tensor]]
 

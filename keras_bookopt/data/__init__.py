@@ -1,0 +1,1 @@
+"""Sources -> arrays, their splits, and the scaling fitted to them."""

@@ -1,0 +1,33 @@
+"""The loss of a regression recipe."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from .backend import Tensor
+
+
+@keras.saving.register_keras_serializable("keras_bookopt")
+class InStandardUnits(keras.Loss):
+    """Takes a loss on targets and predictions divided by the targets' standard deviations.
+
+    The model can then predict in the original units, while no learning rate depends on them.
+    """
+
+    def __init__(self, loss: keras.Loss, spread: Sequence[float]) -> None:
+        super().__init__(name=loss.name, reduction=loss.reduction, dtype=loss.dtype)
+        self.loss, self.spread = loss, list(spread)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        spread = ops.convert_to_tensor(self.spread, self.dtype)
+        y_true = ops.reshape(y_true, ops.shape(y_pred))
+        return self.loss.call(y_true / spread, y_pred / spread)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"loss": keras.saving.serialize_keras_object(self.loss), "spread": self.spread}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "InStandardUnits":
+        return cls(**keras.saving.deserialize_keras_object(config))

@@ -1,0 +1,147 @@
+"""The classes that a recipe may name. Nothing is ever imported by name."""
+
+import functools
+import inspect
+import re
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import keras
+
+from .. import callbacks, initializers, layers, optimizers, schedules
+
+# These run or load code.
+REFUSED = {
+    "Lambda",
+    "TFSMLayer",
+    "TorchModuleWrapper",
+    "JaxLayer",
+    "FlaxLayer",
+    "MeanMetricWrapper",
+}
+_NOT_COMPONENTS = {"InputLayer", "Wrapper", "LossScaleOptimizer", "MultiOptimizer"}
+
+_ERRORS = {
+    "mse": "MeanSquaredError",
+    "mae": "MeanAbsoluteError",
+    "mape": "MeanAbsolutePercentageError",
+    "msle": "MeanSquaredLogarithmicError",
+}
+
+# For each kind: the base class, our module, and Keras's.
+_KINDS: dict[str, tuple[type, ModuleType | None, ModuleType]] = {
+    "layer": (keras.Layer, layers, keras.layers),
+    "optimizer": (keras.Optimizer, optimizers, keras.optimizers),
+    "schedule": (
+        keras.optimizers.schedules.LearningRateSchedule,
+        schedules,
+        keras.optimizers.schedules,
+    ),
+    "initializer": (keras.Initializer, initializers, keras.initializers),
+    "regularizer": (keras.Regularizer, None, keras.regularizers),
+    "constraint": (keras.constraints.Constraint, None, keras.constraints),
+    "loss": (keras.Loss, None, keras.losses),
+    "metric": (keras.Metric, None, keras.metrics),
+}
+KINDS = tuple(_KINDS)
+
+CALLBACKS = {
+    "early_stopping": callbacks.EarlyStopping,
+    "reduce_lr_on_plateau": keras.callbacks.ReduceLROnPlateau,
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A class under one of its names, with any arguments that the name implies."""
+
+    name: str
+    cls: type
+    implied: tuple[tuple[str, Any], ...] = ()
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        """The constructor's, then those that it passes on to Keras's base class."""
+        own = list(inspect.signature(self.cls.__init__).parameters.values())[1:]  # type: ignore[misc]
+        if any(p.kind is p.VAR_KEYWORD for p in own):
+            own += _inherited(self.cls)
+        named: dict[str, inspect.Parameter] = {}
+        for p in own:
+            if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL):
+                named.setdefault(p.name, p)
+        return named
+
+    @property
+    def first_positional(self) -> str | None:
+        """The argument that `name: value` sets. Optimizers have none, lest it be mistaken."""
+        first = next(iter(self.parameters.values()), None)
+        if first is None or first.kind is first.KEYWORD_ONLY or self.implied:
+            return None
+        return None if issubclass(self.cls, keras.Optimizer) else first.name
+
+
+def _inherited(cls: type) -> list[inspect.Parameter]:
+    for base in (keras.Layer, keras.Optimizer):
+        if issubclass(cls, base):
+            signatures = (inspect.signature(b.__init__) for b in base.__mro__)
+            widest = max(signatures, key=lambda s: len(s.parameters))
+            return [p.replace(kind=p.KEYWORD_ONLY) for p in list(widest.parameters.values())[1:-1]]
+    return []
+
+
+def squeezed(name: str) -> str:
+    return re.sub(r"[_\s-]", "", name.lower())
+
+
+def _spelling(class_name: str) -> str:
+    """The name that docs and suggestions use: `conv2d`, `batch_norm`, `rmsprop_nesterov`."""
+    for word in ("ReLU", "RMSProp", "RMSprop", "AdaGrad", "IoU"):
+        class_name = class_name.replace(word, word.capitalize())
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", class_name).lower()
+
+
+def _classes(module: ModuleType | None, base: type) -> dict[str, type]:
+    members = {name: getattr(module, name) for name in getattr(module, "__all__", dir(module))}
+    return {
+        name: cls
+        for name, cls in sorted(members.items())
+        if inspect.isclass(cls) and issubclass(cls, base) and cls is not base
+        if cls.__name__ not in _NOT_COMPONENTS
+    }
+
+
+@functools.cache
+def entries(kind: str) -> dict[str, Entry]:
+    """Every name of a kind, squeezed. Ours hide Keras's, which also answer to `keras.NAME`."""
+    base, ours, theirs = _KINDS[kind]
+    found = [Entry(_spelling(name), cls) for name, cls in _classes(ours, base).items()]
+    stock = [Entry(_spelling(name), cls) for name, cls in _classes(theirs, base).items()]
+    if kind == "layer":
+        found.append(Entry("batch_normalization", layers.BatchNorm))
+        stock += [
+            Entry(name, keras.layers.Activation, (("activation", name),)) for name in activations()
+        ]
+    if kind == "initializer":
+        stock += [Entry("uniform", theirs.RandomUniform), Entry("normal", theirs.RandomNormal)]
+    if kind in ("loss", "metric"):
+        short = _ERRORS | ({"rmse": "RootMeanSquaredError"} if kind == "metric" else {})
+        stock += [Entry(n, getattr(theirs, cls), (("name", n),)) for n, cls in short.items()]
+    found += stock + [Entry(f"keras.{e.name}", e.cls, e.implied) for e in stock]
+    return {squeezed(entry.name): entry for entry in reversed(found)}
+
+
+@functools.cache
+def activations() -> list[str]:
+    names = (name for name in dir(keras.activations) if not name.startswith("_"))
+    return [name for name in names if name not in ("get", "serialize", "deserialize")]
+
+
+def kind_of_argument(cls: type, name: str) -> str | None:
+    """The kind of component that an argument takes, if it takes one."""
+    if issubclass(cls, keras.Optimizer):
+        return "schedule" if name in ("learning_rate", "momentum") else None
+    if name in ("layer", "layers", "backward_layer", "cell", "cells"):
+        return "layer"
+    suffix = name.rpartition("_")[2]
+    return suffix if suffix in ("initializer", "regularizer", "constraint") else None

@@ -1,0 +1,53 @@
+"""The `model` key: a list of layers and `repeat` blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .. import checks
+from ..errors import InputError, KeyPath, suggestion
+from . import components
+from .components import Component
+
+MAX_LAYERS = 2000
+
+
+@dataclass(frozen=True)
+class Stack:
+    items: list["Component | Stack"]
+    times: int = 1
+
+    def __len__(self) -> int:
+        return self.times * sum(len(i) if isinstance(i, Stack) else 1 for i in self.items)
+
+    def __iter__(self) -> Iterator[Component]:
+        for item in self.items * self.times:
+            yield from item if isinstance(item, Stack) else [item]
+
+    def written(self) -> Any:
+        return {"repeat": {"times": self.times, "layers": [item.written() for item in self.items]}}
+
+
+def parse(specs: list[Any], key: KeyPath, times: int = 1) -> Stack:
+    items: list[Component | Stack] = []
+    for position, spec in enumerate(specs):
+        name, given = components.name_and_arguments("layer", spec, (*key, position))
+        if name == "repeat":
+            items.append(_repeat(given, (*key, position, name)))
+        else:
+            items.append(components.parse("layer", spec, (*key, position)))
+    if times > MAX_LAYERS or len(Stack(items, times)) > MAX_LAYERS:
+        raise InputError(f"a model may have at most {MAX_LAYERS:,} layers.", key)
+    return Stack(items, times)
+
+
+def _repeat(given: Any, key: KeyPath) -> Stack:
+    given = given if isinstance(given, dict) else {}
+    for name in given.keys() - {"times", "layers"}:
+        way_out = suggestion(name, ["times", "layers"])
+        raise InputError(f"repeat has no argument '{name}'. {way_out}", (*key, name))
+    if not isinstance(given.get("layers"), list):
+        raise InputError("repeat needs `times` and a list of `layers`.", key)
+    with components.blaming((*key, "times"), "repeat"):
+        times = checks.integer("times", given.get("times"), at_least=0)
+    return parse(given["layers"], (*key, "layers"), times)

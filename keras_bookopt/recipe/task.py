@@ -1,0 +1,111 @@
+"""The `task` key: the output layer, the form of the targets, the loss and the metrics."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from ..data.dataset import Dataset
+from ..data.scaling import Scaling
+from ..errors import InputError
+from ..losses import InStandardUnits
+from . import components
+from .components import Component
+from .loading import Recipe
+
+_DEFAULT_LOSSES = {
+    "binary": "binary_crossentropy",
+    "sparse": "sparse_categorical_crossentropy",
+    "one_hot": "categorical_crossentropy",
+}
+
+
+class Task:
+    """What the data's targets ask of the model. `form` is how the model sees them."""
+
+    def __init__(self, recipe: Recipe, data: Dataset) -> None:
+        self._classes = len(data.classes or ())
+        self._metrics = [m for m in recipe.metrics if m.entry.cls is not keras.metrics.Accuracy]
+        self._scaling = None
+        if data.classes is None:
+            self.form, self.units = "values", data.train.y.shape[1]
+            self._scaling = Scaling.of(data.train.y, axis=-1)
+        else:
+            self.form = _form([*filter(None, [recipe.loss]), *self._metrics], self._classes)
+            self.units = 1 if self.form == "binary" else self._classes
+        default = _DEFAULT_LOSSES.get(self.form, "mse")
+        self.loss_component = recipe.loss or components.parse("loss", default, ("task",))
+
+    def output_layers(self) -> list[keras.Layer]:
+        """In full precision under a mixed policy, as the loss needs."""
+        activation = {"values": None, "binary": "sigmoid"}.get(self.form, "softmax")
+        dtype = keras.config.floatx()
+        layers = [keras.layers.Dense(self.units, activation, dtype=dtype, name="output")]
+        return layers + ([self._scaling.inverse_layer("units")] if self._scaling else [])
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        if self.form == "one_hot":
+            return keras.utils.to_categorical(y, self._classes).astype(keras.config.floatx())
+        return y[:, None].astype(keras.config.floatx()) if self.form == "binary" else y
+
+    def output_layer_targets(self, y: np.ndarray) -> np.ndarray:
+        """What the dense output layer should give, before any return to the original units."""
+        return self._scaling.apply(y) if self._scaling else self.targets(y)
+
+    def loss(self) -> keras.Loss:
+        loss = self.loss_component.build()
+        return InStandardUnits(loss, self._scaling.spread.tolist()) if self._scaling else loss
+
+    def metrics(self) -> list[Any]:
+        kinds = {
+            "values": keras.metrics.RootMeanSquaredError,
+            "binary": keras.metrics.BinaryAccuracy,
+            "sparse": keras.metrics.SparseCategoricalAccuracy,
+            "one_hot": keras.metrics.CategoricalAccuracy,
+        }
+        own = kinds[self.form](name="rmse" if self.form == "values" else "accuracy")
+        named = {own.name: own}
+        for component in self._metrics:
+            # Keras would number the name by how many such metrics the process has made.
+            name = component.arguments.get("name") or component.entry.name.removeprefix("keras.")
+            if name in named and name != own.name:
+                raise InputError(
+                    f"two metrics are called '{name}'. Give one a `name`.", component.key
+                )
+            named[name] = component.with_default(name=name).build()
+        return list(named.values())
+
+
+def _needs(component: Component, classes: int) -> set[str]:
+    """The forms of class labels that a loss or metric reads rightly."""
+    name = component.entry.cls.__name__
+    if component.arguments.get("from_logits"):
+        raise InputError(
+            "the output layer gives probabilities. Remove `from_logits`.", component.key
+        )
+    if "Sparse" in name:
+        return {"sparse"}
+    if name.startswith("Binary"):
+        if classes > 2:
+            raise InputError(
+                f"{component.entry.name} is for two classes, but the data have {classes}.",
+                component.key,
+            )
+        return {"binary"}
+    if any(word in name for word in ("Categorical", "OneHot", "KLD", "Cosine")) or classes > 2:
+        return {"one_hot"}
+    return {"binary", "one_hot"}
+
+
+def _form(readers: list[Component], classes: int) -> str:
+    forms = ["binary", "sparse", "one_hot"] if classes == 2 else ["sparse", "one_hot"]
+    for position, component in enumerate(readers):
+        forms = [form for form in forms if form in _needs(component, classes)]
+        if not forms:
+            others = ", ".join(c.entry.name for c in readers[:position])
+            raise InputError(
+                f"{component.entry.name} reads labels in another form than {others}. "
+                "Use only the sparse_ kinds, only the binary_ kinds, or neither.",
+                component.key,
+            )
+    return forms[0]
