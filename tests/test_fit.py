@@ -327,3 +327,14 @@ def test_mixed_precision_trains(policy):
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         bookopt.fit(network(SGD()), *regression(), **options)
+
+
+def test_large_images_with_batch_norm_fused_inside_the_graph():
+    def build():
+        block = [keras.layers.Conv2D(16, 1), BatchNorm(), keras.layers.GlobalAveragePooling2D()]
+        model = keras.Sequential([keras.Input((40, 40, 4)), *block, keras.layers.Dense(1)])
+        model.compile(SGD(0.1), "mse")
+        return model
+
+    x = np.random.default_rng(0).normal(size=(64, 40, 40, 4)).astype("float32")
+    assert assert_same_as_stock(build, x, x[:, 0, 0, 0]).plan == "graph"

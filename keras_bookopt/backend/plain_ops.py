@@ -1,5 +1,6 @@
 """Backends other than TensorFlow: one replica, and gradients that are always dense."""
 
+from collections.abc import Callable
 from typing import Any
 
 from keras import ops
@@ -35,3 +36,7 @@ def add_rows(variable: Any, rows: Rows) -> None:
     variable.assign(
         ops.scatter_update(variable, rows.indices[:, None], rows.values, reduction="add")
     )
+
+
+def fused(function: Callable[..., Any], *arguments: Tensor) -> Any:
+    return function(*arguments)

@@ -8,6 +8,9 @@ import tensorflow as tf
 
 from .types import Tensor
 
+_LARGE = 1 << 20
+_ALIGNMENT = 64
+
 
 def map_tensors(function: Any, *nests: Any) -> Any:
     """Maps over the tensors of a batch, leaving optional inputs that are None."""
@@ -19,8 +22,20 @@ def leaves(nest: Any) -> list[Tensor]:
 
 
 def to_device(arrays: Any) -> Any:
-    composite = (tf.SparseTensor, tf.RaggedTensor)
-    return map_tensors(lambda a: a if isinstance(a, composite) else tf.convert_to_tensor(a), arrays)
+    return map_tensors(_to_device, arrays)
+
+
+def _to_device(array: Any) -> Tensor:
+    if isinstance(array, tf.SparseTensor | tf.RaggedTensor):
+        return array
+    if isinstance(array, np.ndarray) and array.dtype.kind in "fiu" and array.nbytes > _LARGE:
+        # `convert_to_tensor` holds two copies for a moment. TensorFlow adopts one that is aligned.
+        memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+        aligned = memory[-memory.ctypes.data % _ALIGNMENT :][: array.nbytes]
+        copy = aligned.view(array.dtype.newbyteorder("=")).reshape(array.shape)
+        copy[...] = array
+        return tf.identity(tf.experimental.dlpack.from_dlpack(copy.__dlpack__()))
+    return tf.convert_to_tensor(array)
 
 
 def is_dense(batch: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from . import tf_data as data
-from . import tf_plan
+from . import tf_ops, tf_plan
 from .types import Outcome, Plan, Tensor
 
 __all__ = ["Loop", "compile_function", "data", "replicas_of", "threads", "use_threads", "versions"]
@@ -48,6 +48,14 @@ def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.function(function, reduce_retracing=True, autograph=False)
 
 
+def _trace(step: Callable[[Any], Logs], batch_spec: Any, may_fuse: bool) -> Any:
+    token = tf_ops.may_fuse.set(may_fuse)
+    try:
+        return tf.function(step, autograph=False).get_concrete_function(batch_spec)
+    finally:
+        tf_ops.may_fuse.reset(token)
+
+
 class Loop:
     """Calls `step(batch)` repeatedly on batches gathered from data on the device.
 
@@ -83,9 +91,7 @@ class Loop:
                 lambda s: tf.TensorSpec([rows_shape[1], *s.shape[1:]], s.dtype), data_spec
             )
         if plan != "eager":
-            self._step = traced = tf.function(step, autograph=False).get_concrete_function(
-                data_spec
-            )
+            self._step = traced = _trace(step, data_spec, may_fuse=plan is None)
             self._log_specs = data.map_tensors(tf.TensorSpec.from_tensor, traced.structured_outputs)
             self._variables = [] if guarded is None else list(traced.variables)
             plan = plan or tf_plan.choose(traced.graph)
@@ -137,7 +143,7 @@ class Loop:
             return i + 1, new
 
         if self.plan == "eager":
-            end, logs = start, {}
+            end, logs = advance(start, {}) if start < stop else (start, {})
             while unfinished(end, logs):
                 end, logs = advance(end, logs)
         else:

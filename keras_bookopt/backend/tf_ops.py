@@ -1,11 +1,32 @@
-"""Replicas and sparse gradients on TensorFlow."""
+"""Replicas, sparse gradients and fusion on TensorFlow."""
 
+import contextvars
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from .types import Rows, Tensor
+
+may_fuse = contextvars.ContextVar("may_fuse", default=False)
+"""Set while a step is traced that is allowed to use XLA."""
+
+_WORTH_FUSING = 1 << 19
+
+
+def fused(function: Callable[..., Any], *arguments: Tensor) -> Any:
+    """Calls a pure function, under XLA if its first argument is large and the step allows it.
+
+    A step with convolutions runs as a graph, which makes a pass over memory for each operation.
+    """
+    if (
+        may_fuse.get()
+        and replicas() == 1
+        and (arguments[0].shape.num_elements() or 0) > _WORTH_FUSING
+    ):
+        function = tf.function(function, jit_compile=True, autograph=False)
+    return function(*arguments)
 
 
 def replicas() -> int:

@@ -54,7 +54,7 @@ def read_dataset(name: str) -> Contents:
 
 def read_arrays(path: str) -> Contents:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = {name.lower(): archive[name] for name in archive}
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None

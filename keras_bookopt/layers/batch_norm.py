@@ -19,19 +19,22 @@ class Moments(NamedTuple):
     variance: Tensor
 
 
-def _moments(z: Tensor, kept: Tensor | None) -> tuple[Moments, Tensor]:
-    """The moments over all replicas of the `kept` rows of a matrix, and the centred matrix."""
+def _moments(z: Tensor, kept: Tensor | None) -> tuple[Moments, Tensor, Tensor]:
+    """The moments over all replicas of a matrix's `kept` rows, and `z - mean` as a difference."""
 
-    def total(values: Tensor) -> Tensor:
-        return ops.sum(values if kept is None else ops.where(kept, values, 0), axis=0)
+    def mean_of(values: Tensor) -> Tensor:
+        total = ops.sum(values if kept is None else ops.where(kept, values, 0), axis=0)
+        return tensors.sum_over_replicas([total])[0] / ops.maximum(size, 1)
 
     size = ops.shape(z)[0] if kept is None else ops.sum(ops.cast(kept, "int32"))
-    size, sums = tensors.sum_over_replicas([ops.cast(size, z.dtype), total(z)])
-    divisor = ops.maximum(size, 1)
-    mean = sums / divisor
-    centred = z - mean
-    (squares,) = tensors.sum_over_replicas([total(centred * centred)])
-    return Moments(size, mean, squares / divisor), centred
+    (size,) = tensors.sum_over_replicas([ops.cast(size, z.dtype)])
+    # The moments are the same about any origin, so the origin needs no gradient. That saves
+    # passes over `z`, and what is left of the mean corrects the origin's rounding.
+    origin = mean_of(ops.stop_gradient(z))
+    shifted = z - origin
+    rest = mean_of(shifted)
+    variance = ops.relu(mean_of(shifted * shifted) - rest * rest)
+    return Moments(size, origin + rest, variance), shifted, rest
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
@@ -121,18 +124,29 @@ class BatchNorm(keras.layers.Layer):
         x = x if features_last else ops.moveaxis(x, self.axis, -1)
         z = ops.reshape(x, (-1, x.shape[-1]))
         kept = None if mask is None else _as_column(mask, ops.shape(x)[:-1])
+        gamma = ops.ones((), z.dtype) if self.gamma is None else ops.cast(self.gamma, z.dtype)
+        beta = ops.zeros((), z.dtype) if self.beta is None else ops.cast(self.beta, z.dtype)
         if training and self.trainable:
-            moments, centred = _moments(z, kept)
+            y, moments = tensors.fused(self._by_batch, z, kept, gamma, beta)
             self._track(moments)
-            variance = moments.variance
         else:
             if self.observer is not None:
                 self.observer(_moments(z, kept)[0])
-            centred, variance = z - self.moving_mean, self.moving_variance
-        gain = ops.rsqrt(variance + self.epsilon)
-        y = centred * (gain if self.gamma is None else gain * self.gamma)
-        y = ops.reshape(y if self.beta is None else y + self.beta, ops.shape(x))
+            y = self._output(z - self.moving_mean, 0, self.moving_variance, gamma, beta)
+        y = ops.reshape(y, ops.shape(x))
         return ops.cast(y if features_last else ops.moveaxis(y, -1, self.axis), self.compute_dtype)
+
+    def _by_batch(
+        self, z: Tensor, kept: Tensor, gamma: Tensor, beta: Tensor
+    ) -> tuple[Tensor, Moments]:
+        moments, shifted, rest = _moments(z, kept)
+        return self._output(shifted, rest, moments.variance, gamma, beta), moments
+
+    def _output(
+        self, shifted: Tensor, rest: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor
+    ) -> Tensor:
+        gain = gamma * ops.rsqrt(variance + self.epsilon)
+        return shifted * gain + (beta - rest * gain)
 
     def _track(self, moments: Moments) -> None:
         share = ops.cast(moments.size > 0, moments.size.dtype) * (1 - self.momentum)

@@ -41,7 +41,7 @@ class Node:
         node = self
         for key in path:
             if isinstance(node.value, dict | list) and key in _keys(node.value):
-                node = node.value[key]
+                node = node.value[key]  # type: ignore[index]
         return node
 
     def holding(self, value: Any) -> "Node":
