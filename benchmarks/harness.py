@@ -29,6 +29,11 @@ def median(runs: Sequence[dict[str, Any]], name: str) -> float:
     return statistics.median(run[name] for run in runs)
 
 
+def pairs(sides: Sequence[Sequence[dict[str, Any]]], forms: dict[str, str]) -> list[str]:
+    """For each figure, every side's median."""
+    return [" / ".join(f"{median(s, name):{form}}" for s in sides) for name, form in forms.items()]
+
+
 def ratio(slower: Sequence[dict[str, Any]], faster: Sequence[dict[str, Any]], name: str) -> str:
     """The median ratio of the rounds, with the lowest and the highest."""
     ratios = [a[name] / b[name] for a, b in zip(slower, faster, strict=True)]

@@ -53,10 +53,7 @@ def main() -> None:
             for _ in range(options.rounds)
         ]
         stock, ours = zip(*rounds, strict=True)
-        pairs = [
-            " / ".join(f"{harness.median(side, figure):{form}}" for side in (stock, ours))
-            for figure, form in figures.items()
-        ]
+        pairs = harness.pairs([stock, ours], figures)
         speedup = harness.ratio(stock, ours, "step_us")
         harness.print_row(name, speedup, *pairs, f"{ours[0]['data_mb']:.0f}")
 

@@ -4,17 +4,22 @@ Importing the package registers its classes, so that `keras.saving.load_model` f
 """
 
 from . import callbacks, initializers, layers, losses, optimizers, schedules
-from .errors import InputError
+from .errors import InputError, WriteError
+from .precision import use_float64
 from .recipe.json_schema import json_schema
 from .runs.check import check
 from .runs.train import train
+from .training.attach import attach
 from .training.ensemble import predict_ensemble
 from .training.fit import fit
 from .training.from_data import initialize_output_bias, initialize_unit_variance
+from .training.minimize import least_squares, minimize
 from .training.statistics import recompute_batch_norm
 
 __all__ = [
     "InputError",
+    "WriteError",
+    "attach",
     "callbacks",
     "check",
     "fit",
@@ -23,10 +28,13 @@ __all__ = [
     "initializers",
     "json_schema",
     "layers",
+    "least_squares",
     "losses",
+    "minimize",
     "optimizers",
     "predict_ensemble",
     "recompute_batch_norm",
     "schedules",
     "train",
+    "use_float64",
 ]

@@ -24,3 +24,7 @@ def suggestion(word: object, known: Iterable[str]) -> str:
     swapped = [name for name in known if sorted(name) == sorted(word)]
     nearest = swapped or difflib.get_close_matches(word, known, 1, 0.6 if len(known) < 40 else 0)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+class WriteError(OSError):
+    """A checkpoint or a result could not be written. What was there before is intact."""

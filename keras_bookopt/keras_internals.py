@@ -3,12 +3,10 @@
 `tox -e oldest` runs the tests that reach these on the oldest Keras that we declare.
 """
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import keras
-from keras.src.backend.common import global_state
+from keras.src.backend.common.masking import get_keras_mask
 from keras.src.trainers.data_adapters import array_data_adapter, array_slicing, get_data_adapter
 
 from .backend import Tensor
@@ -138,20 +136,46 @@ def layers_fed_by(model: keras.Model, x: Any) -> list[tuple[keras.Layer, Tensor]
     ]
 
 
-def has_stock_steps(model: keras.Model) -> bool:
-    """Whether the model trains and evaluates with Keras's own steps."""
-    return all(
-        getattr(getattr(model, name), "__func__", None) is getattr(keras.Model, name)
-        for name in ("train_step", "test_step")
-    )
+def is_stock(model: keras.Model, method: str) -> bool:
+    """Whether the model uses Keras's own method of that name."""
+    return getattr(getattr(model, method), "__func__", None) is getattr(keras.Model, method)
 
 
-@contextlib.contextmanager
-def deferring_variables() -> Iterator[None]:
-    """Variables made inside get their memory at the end, and never if an error is raised."""
-    with keras.StatelessScope():
-        try:
-            yield
-        except BaseException:
-            global_state.set_global_attribute("uninitialized_variables", [])
-            raise
+def requested_metrics(model: keras.Model) -> list[Any]:
+    """The names, functions and objects given to `compile` as metrics, built or not."""
+    compiled = model._compile_metrics
+    given = [compiled._user_metrics, compiled._user_weighted_metrics] if compiled else []
+    return [metric for metric in keras.tree.flatten(given) if metric is not None]
+
+
+def direction_of(metric: keras.Metric) -> str | None:
+    """ "up" if higher is better and "down" if lower is, for the metrics of which Keras knows."""
+    return getattr(metric, "_direction", None)
+
+
+def loss_dtype(model: keras.Model) -> str | None:
+    return model._compile_loss.dtype if model._compile_loss else None
+
+
+def call_in_training(model: keras.Model, x: Any) -> Any:
+    return model(x, training=True) if model._call_has_training_arg else model(x)
+
+
+def training_loss(
+    model: keras.Model, x: Any, y: Any, prediction: Any, sample_weight: Any
+) -> Tensor:
+    """`compute_loss`, whether or not the model's own takes `training`."""
+    return model._compute_loss(x, y, prediction, sample_weight, training=True)
+
+
+def loss_tracker(model: keras.Model) -> keras.Metric:
+    return model._loss_tracker
+
+
+def compiled_losses(model: keras.Model) -> list[tuple[tuple[Any, ...], keras.Loss, float | None]]:
+    """Each output's path, loss and weight, once the model has been built for training."""
+    return [(tuple(x.path), x.loss, x.loss_weights) for x in model._compile_loss._flat_losses]
+
+
+def is_masked(tensor: Tensor) -> bool:
+    return get_keras_mask(tensor) is not None

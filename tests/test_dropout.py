@@ -11,7 +11,8 @@ from scipy import stats
 from sklearn.utils import murmurhash3_32
 
 import keras_bookopt as bookopt
-from keras_bookopt.layers import BatchNorm, Dropout, masks
+from keras_bookopt import hashing
+from keras_bookopt.layers import BatchNorm, Dropout
 
 ONES = np.ones((400, 500), "float32")
 
@@ -26,7 +27,7 @@ def assert_uncorrelated(a, b):
 
 @given(st.integers(0, 2**32 - 1))
 def test_the_mixer_is_murmurhash3s_finalizer(word):
-    assert masks.mix(tf.constant(word, tf.uint32)) == murmurhash3_32(b"", word, positive=True)
+    assert hashing.mix(tf.constant(word, tf.uint32)) == murmurhash3_32(b"", word, positive=True)
 
 
 @given(keep_prob=st.floats(0.01, 0.99), seed=st.integers(0, 2**31 - 1))

@@ -1,6 +1,7 @@
 """What `keras.ops` can't express. Only this folder imports a tensor framework.
 
-`tensors` serves the optimizers and layers on any backend. `compiler()` serves `fit`.
+`tensors` serves the first-order optimizers and the layers on any backend. `compiler()` serves
+`fit`, and `calculus()` the second-order optimizers.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -14,16 +15,28 @@ if TYPE_CHECKING or keras.config.backend() == "tensorflow":
 else:
     from . import plain_ops as tensors
 
-__all__ = ["Rows", "Tensor", "compiler", "tensors"]
+__all__ = ["Rows", "Tensor", "calculus", "compiler", "tensors"]
+
+
+def _require_tensorflow() -> None:
+    if keras.config.backend() != "tensorflow":
+        raise NotImplementedError(
+            f"On {keras.config.backend()}, keras_bookopt offers only its first-order optimizers "
+            "and layers, in `model.fit`. Set KERAS_BACKEND=tensorflow for the rest."
+        )
 
 
 def compiler() -> Any:
     """The module that compiles loops for the current backend."""
-    if keras.config.backend() != "tensorflow":
-        raise NotImplementedError(
-            f"keras_bookopt can't compile a training loop on {keras.config.backend()}. Set "
-            "KERAS_BACKEND=tensorflow, or use its optimizers and layers in `model.fit`."
-        )
+    _require_tensorflow()
     from . import tf_loop
 
     return tf_loop
+
+
+def calculus() -> Any:
+    """The module that differentiates and factorises for the current backend."""
+    _require_tensorflow()
+    from . import tf_calculus
+
+    return tf_calculus

@@ -42,6 +42,10 @@ def is_dense(batch: Any) -> bool:
     return all(isinstance(leaf, tf.Tensor) for leaf in leaves(batch))
 
 
+def is_numeric(leaf: Tensor) -> bool:
+    return isinstance(leaf, tf.Tensor) and leaf.dtype != tf.string
+
+
 def spec_of(batch: Any) -> Any:
     return map_tensors(tf.type_spec_from_value, batch)
 
@@ -90,11 +94,12 @@ def first_non_finite(batch: Any) -> tuple[int, int] | None:
 
 def iterate(dataset: tf.data.Dataset, ahead: int) -> Iterator[Any]:
     """A dataset's batches, prepared in the background. Keras marks a None input as optional."""
+    dataset = dataset.prefetch(ahead) if ahead else dataset
     if not any(isinstance(spec, tf.OptionalSpec) for spec in leaves(dataset.element_spec)):
-        return iter(dataset.prefetch(ahead))
+        return iter(dataset)
     return (
         map_tensors(lambda t: None if isinstance(t, tf.experimental.Optional) else t, batch)
-        for batch in dataset.prefetch(ahead)
+        for batch in dataset
     )
 
 

@@ -67,6 +67,7 @@ class Loop:
         plan: None lets the step's operations decide.
         guarded: The variables to back up before a call and check after it, or None for no
             guard. Tracing adds any others that the step turns out to use.
+        unwatched: Variables that may become NaN without harm, such as those of metrics.
         record: If not 0, the logs are those of each step, and a call runs at most so many.
         halted: Ends a call early when it returns true.
     """
@@ -79,12 +80,14 @@ class Loop:
         *,
         plan: Plan | None,
         guarded: Sequence[keras.Variable] | None,
+        unwatched: Sequence[keras.Variable] = (),
         record: int = 0,
         halted: Callable[[], Tensor] | None = None,
     ) -> None:
         self._record, self._halted = record, halted
         self._step, self._specs = step, [data_spec, None]
-        self._variables = [variable.value for variable in guarded or ()]
+        self.variables = [variable.value for variable in guarded or ()]
+        """The variables that the step uses, in an order that is the same in every process."""
         if rows_shape is not None:
             self._specs[1] = tf.TensorSpec(rows_shape, tf.int64)
             data_spec = data.map_tensors(
@@ -93,12 +96,16 @@ class Loop:
         if plan != "eager":
             self._step = traced = _trace(step, data_spec, may_fuse=plan is None)
             self._log_specs = data.map_tensors(tf.TensorSpec.from_tensor, traced.structured_outputs)
-            self._variables = [] if guarded is None else list(traced.variables)
+            self.variables = tf_plan.variables_of(traced)
             plan = plan or tf_plan.choose(traced.graph)
         self.plan: Plan = plan
+        self._variables = [] if guarded is None else self.variables
+        exempt = {id(variable.value) for variable in unwatched}
         # A variable that holds infinities on purpose, such as an additive mask, is not watched.
         self._watched = [
-            v for v in self._variables if v.dtype.is_floating and np.isfinite(v.numpy()).all()
+            v
+            for v in self._variables
+            if v.dtype.is_floating and id(v) not in exempt and np.isfinite(v.numpy()).all()
         ]
         self._functions: dict[Plan, Callable[..., Any]] = {"eager": self._run}
 

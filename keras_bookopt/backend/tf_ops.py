@@ -86,3 +86,11 @@ def read_rows(variable: Any, indices: Tensor) -> Tensor:
 def add_rows(variable: Any, rows: Rows) -> None:
     """Adds to some rows of a variable without touching the others."""
     _native(variable).scatter_add(tf.IndexedSlices(rows.values, rows.indices))
+
+
+def words_of(value: Tensor) -> Tensor:
+    """The bits of a numeric tensor, as a vector of uint32."""
+    value = tf.convert_to_tensor(value)
+    if value.dtype.size < 4:
+        value = tf.cast(value, tf.float32)
+    return tf.reshape(tf.bitcast(value, tf.uint32), [-1])

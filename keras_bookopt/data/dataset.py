@@ -1,7 +1,5 @@
 """A source's rows, checked and split."""
 
-import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +7,7 @@ import numpy as np
 
 from .. import seeds
 from ..errors import InputError
+from ..hashing import digest
 from .sources import Contents, Rows
 from .splits import split
 
@@ -33,15 +32,6 @@ class Dataset:
 
     def sha256(self) -> str:
         return digest(array for rows in self.splits.values() for array in rows)
-
-
-def digest(arrays: Iterable[np.ndarray]) -> str:
-    """The SHA-256 of each array's dtype, shape and bytes in turn."""
-    state = hashlib.sha256()
-    for array in arrays:
-        state.update(f"{array.dtype.str}{array.shape}".encode())
-        state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return state.hexdigest()
 
 
 def prepare(

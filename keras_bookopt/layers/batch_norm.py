@@ -115,7 +115,7 @@ class BatchNorm(keras.layers.Layer):
         self.beta = learnt("beta") if self.center else None
         self.moving_mean = weight("moving_mean", initializer="zeros", trainable=False)
         self.moving_variance = weight("moving_variance", initializer="ones", trainable=False)
-        # 1 - momentum^t: how much of the averages comes from data.
+        # How many entries the averages stand for, the older ones faded.
         self.moving_weight = weight("moving_weight", (), initializer="zeros", trainable=False)
 
     def call(self, inputs: Tensor, training: bool | None = False, mask: Tensor = None) -> Tensor:
@@ -149,9 +149,10 @@ class BatchNorm(keras.layers.Layer):
         return shifted * gain + (beta - rest * gain)
 
     def _track(self, moments: Moments) -> None:
-        share = ops.cast(moments.size > 0, moments.size.dtype) * (1 - self.momentum)
-        weight = self.moving_weight + share * (1 - self.moving_weight)
-        rate = ops.divide_no_nan(share, weight)
+        # A short batch counts for less, and one that is all padding for nothing.
+        fading = 1 - ops.cast(moments.size > 0, moments.size.dtype) * (1 - self.momentum)
+        weight = fading * self.moving_weight + moments.size
+        rate = ops.divide_no_nan(moments.size, weight)
         self.moving_weight.assign(weight)
         self.moving_mean.assign((1 - rate) * self.moving_mean + rate * moments.mean)
         self.moving_variance.assign((1 - rate) * self.moving_variance + rate * moments.variance)

@@ -8,8 +8,8 @@ import keras
 from keras import ops
 
 from .. import checks
-from ..backend import Tensor, tensors
-from .masks import keep_mask
+from ..backend import Tensor
+from . import masks
 
 _KEEP_PROB_HELP = (
     "Dropout takes the probability of keeping a unit, by name: Keras's rate of 0.2 is "
@@ -90,8 +90,8 @@ class Dropout(keras.layers.Layer):
             state, rows, first_row = self.ensemble_member, 1, 0
         else:
             state = self.seed_generator.next()
-            first_row = 0 if wanted[0] == 1 else tensors.row_offset(rows)
-        mask = keep_mask(self.keep_prob, state, first_row, rows, math.prod(rest))
+            first_row = 0 if wanted[0] == 1 else masks.first_row(rows)
+        mask = masks.keep_mask(self.keep_prob, state, first_row, rows, math.prod(rest))
         return ops.reshape(mask, (rows, *rest))
 
     def compute_output_shape(self, input_shape: Any) -> Any:

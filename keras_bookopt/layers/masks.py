@@ -4,32 +4,43 @@ Hashing a counter gives the same mask eagerly, in a graph, under XLA and on any 
 replicas, at a fraction of the cost of the Philox generator that XLA would use.
 """
 
-import numpy as np
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
 from keras import ops
 
-from ..backend import Tensor
+from ..backend import Tensor, tensors
+from ..hashing import mix, word
+
+_first_row: contextvars.ContextVar[Tensor] = contextvars.ContextVar("first_row", default=None)
 
 
-def _word(value: int) -> Tensor:
-    return ops.convert_to_tensor(np.uint32(value))
+@contextlib.contextmanager
+def rows_from(first: Tensor) -> Iterator[None]:
+    """Declares that the model is being called on part of a batch, starting at row `first`."""
+    token = _first_row.set(first)
+    try:
+        yield
+    finally:
+        _first_row.reset(token)
 
 
-def mix(h: Tensor) -> Tensor:
-    """The 32-bit finalizer of Austin Appleby's MurmurHash3, a bijection on uint32."""
-    h = (h ^ ops.right_shift(h, _word(16))) * _word(0x85EBCA6B)
-    h = (h ^ ops.right_shift(h, _word(13))) * _word(0xC2B2AE35)
-    return h ^ ops.right_shift(h, _word(16))
+def first_row(rows: Tensor) -> Tensor:
+    """Where the `rows` at hand start in the whole batch."""
+    declared = _first_row.get()
+    return tensors.row_offset(rows) if declared is None else declared
 
 
 def keep_mask(
-    keep_prob: float, state: Tensor, first_row: Tensor, rows: Tensor, columns: Tensor
+    keep_prob: float, state: Tensor, start: Tensor, rows: Tensor, columns: Tensor
 ) -> Tensor:
     """Booleans of shape (rows, columns), for a `state` that holds the key and the step."""
     key, step = ops.unstack(ops.cast(state, "uint32"))
     # Odd constants keep a seed of 0 off the mixer's fixed point, and rows apart from columns.
-    stream = mix(mix(key + _word(0x9E3779B9)) + step)
-    row_words = mix(ops.cast(ops.arange(rows, dtype="int32") + first_row, "uint32") + stream)
-    column_stream = mix(stream + _word(0x7F4A7C15))
+    stream = mix(mix(key + word(0x9E3779B9)) + step)
+    row_words = mix(ops.cast(ops.arange(rows, dtype="int32") + start, "uint32") + stream)
+    column_stream = mix(stream + word(0x7F4A7C15))
     column_words = mix(ops.cast(ops.arange(columns, dtype="int32"), "uint32") + column_stream)
     words = mix(ops.expand_dims(row_words, 1) ^ ops.expand_dims(column_words, 0))
-    return words < _word(min(round(keep_prob * 2**32), 2**32 - 1))
+    return words < word(min(round(keep_prob * 2**32), 2**32 - 1))

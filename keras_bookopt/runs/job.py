@@ -12,10 +12,10 @@ from .. import backend, seeds
 from ..data import dataset, sources
 from ..data.dataset import Dataset
 from ..errors import InputError
+from ..precision import precision
 from ..recipe import components, network
 from ..recipe.loading import Recipe
 from ..recipe.phases import Phase
-from ..recipe.precision import precision
 from ..recipe.schema import SOURCES
 from ..recipe.task import Task
 from ..training.from_data import initialize_output_bias, initialize_unit_variance

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import backend, seeds
-from ..data.dataset import digest
+from ..hashing import digest
 from ..recipe.loading import Recipe
 from ..recipe.phases import Phase
 from ..training.fit import fit

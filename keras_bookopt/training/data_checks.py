@@ -23,7 +23,7 @@ def non_finite_entry(batch: Any) -> tuple[str, int] | None:
     return None
 
 
-def check(model: keras.Model, runner: Runner, training: Source, validation: Source | None) -> None:
+def check(model: keras.Model, probe: Runner, training: Source, validation: Source | None) -> None:
     """Raises ValueError before any weight moves. Streams can't be checked in advance."""
     tolerated = False
     if isinstance(training, Arrays) and training.dense:
@@ -31,7 +31,7 @@ def check(model: keras.Model, runner: Runner, training: Source, validation: Sour
         if entry := non_finite_entry(training.data):
             # Some models mark missing values with NaN and cope, so try one step and see.
             rows = (entry[1] + np.arange(training.batch_size)) % training.rows
-            tolerated = runner.survives(Block(Block(training.data, rows[None]).batch(0)))
+            tolerated = probe.survives(Block(Block(training.data, rows[None]).batch(0)))
             if not tolerated:
                 raise ValueError(
                     f"`{entry[0]}` has a NaN or an infinity in row {entry[1]}, which would ruin "

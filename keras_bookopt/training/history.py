@@ -1,6 +1,6 @@
 """How a run ended."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import keras
 
@@ -17,9 +17,30 @@ class History(keras.callbacks.History):
         message: The same as a sentence.
         plan: How the steps ran: "xla", "graph" or "eager".
         seed: The seed of the row order, whether given or drawn.
+        records: Each epoch's number with its logs, which may lack validation.
     """
 
     status: Status
     message: str
-    plan: Plan | None
-    seed: int
+    plan: Plan | None = None
+    seed: int | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.records: list[tuple[int, dict[str, Any]]] = []
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        super().on_epoch_end(epoch, logs)
+        self.records.append((epoch, dict(logs or {})))
+
+    def conclude(self, outcome: tuple[Any, str] | None, stopped: bool, epochs: int) -> None:
+        """`outcome` is the optimizer's own status and message, if it has stopped."""
+        if outcome is not None:
+            self.status, self.message = outcome
+        elif stopped:
+            self.status, self.message = "early_stopped", f"Stopped early, after epoch {epochs:,}."
+        else:
+            self.status, self.message = (
+                "max_steps",
+                f"Ran to the limit of {epochs:,} epochs or steps.",
+            )

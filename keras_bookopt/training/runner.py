@@ -53,7 +53,7 @@ class Runner:
     """Runs one kind of step on a model.
 
     Args:
-        identity: Runners of one model that have equal identities share compiled loops.
+        step: Runners of one model whose steps are equal share compiled loops.
         plan: None chooses from the step's operations and the device.
         guarded: Whether to check that the model stays finite.
         options: For the backend's `Loop`.
@@ -64,17 +64,24 @@ class Runner:
         model: keras.Model,
         step: Step,
         *,
-        identity: Any,
         plan: Plan | None,
         guarded: bool,
         **options: Any,
     ) -> None:
         self._model, self._step, self._guarded, self._options = model, step, guarded, options
-        self._identity, self._wanted_plan = identity, plan
+        self._wanted_plan = plan
         self._loops = _Loops.of(model)
         self._pace = 1
         self.plan: Plan | None = None
         """How the first block ran."""
+
+    def refresh(self) -> None:
+        """Notices that a callback has frozen a layer or compiled the model again."""
+        self._loops = _Loops.of(self._model)
+
+    def variables(self, block: Block) -> list[Any]:
+        """Every variable that the step uses, the model's or not."""
+        return self._loop(block).variables
 
     def run(self, block: Block, at_most: int | None = None) -> Iterator[Outcome]:
         """Yields after each compiled call, of `at_most` steps or else of a fraction of a second.
@@ -86,7 +93,6 @@ class Runner:
         start = block.start
         while start < block.stop:
             stop = min(block.stop, start + (at_most or self._pace))
-            stop = min(stop, start + (self._options.get("record") or stop))
             began = time.perf_counter()
             outcome = loop(block.data, block.rows, start, stop)
             self.plan = self.plan or loop.plan
@@ -96,6 +102,7 @@ class Runner:
             if outcome.steps == self._pace:
                 speedup = _SECONDS_PER_CALL / (time.perf_counter() - began)
                 self._pace = max(1, int(self._pace * min(speedup, 32)))
+                self._pace = min(self._pace, self._options.get("record") or self._pace)
             # The backup is as large as the model and its optimizer: let it go before the next.
             outcome = outcome._replace(backup=[])
             if outcome.steps:
@@ -142,7 +149,7 @@ class Runner:
         spec = block.loose_spec if loose else compiler.data.spec_of(block.data)
         rows_shape = None if block.rows is None else tuple(block.rows.shape)
         plan = "graph" if loose and self._wanted_plan != "eager" else self._wanted_plan
-        key = (self._identity, plan, rows_shape, repr(spec))
+        key = (self._step, self._guarded, plan, rows_shape, repr(spec))
         loop = self._loops.pop(key, None)
         if loop is None:
             model = self._model
@@ -154,6 +161,7 @@ class Runner:
                 rows_shape,
                 plan=plan,
                 guarded=variables if self._guarded else None,
+                unwatched=model.metrics_variables,
                 **self._options,
             )
         self._loops[key] = loop

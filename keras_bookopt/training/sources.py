@@ -70,11 +70,18 @@ class Arrays:
         self._shuffle, self._seed = shuffle, seed
         self.dense = self._ops.is_dense(self.data)
         self.whole = self.dense and self.steps == self._batches == 1
+        self.spec = self._ops.spec_of(self.example())
 
     def example(self) -> Any:
-        return self._ops.take_rows(self.data, np.arange(self.batch_size))
+        return (
+            self.data if self.whole else self._ops.take_rows(self.data, np.arange(self.batch_size))
+        )
 
-    def epoch(self, epoch: int, joined: bool = True) -> Generator[Block, None, None]:
+    def first_block(self) -> Block:
+        return next(self.epoch(0))
+
+    def epoch(self, epoch: int, joined: bool = True, skip: int = 0) -> Generator[Block, None, None]:
+        """The epoch's steps after the first `skip`."""
         # Epochs shorter than the data share one pass over it, as in Keras.
         lap, place = divmod(epoch, math.ceil(self._batches / self.steps))
         start = place * self.steps
@@ -84,11 +91,10 @@ class Arrays:
         if self.whole:
             yield Block(self.data)
             return
-        order = self._order(lap)
         full = self.rows // self.batch_size
-        table, tail = np.split(order, [full * self.batch_size])
-        yield from self._blocks(table.reshape(full, -1), start, min(stop, full))
-        if stop > full:
+        table, tail = np.split(self._order(lap), [full * self.batch_size])
+        yield from self._blocks(table.reshape(full, -1), start + skip, min(stop, full))
+        if stop > max(full, start + skip):
             yield from self._blocks(tail[None], 0, 1)
 
     def _blocks(self, table: np.ndarray, start: int, stop: int) -> Iterator[Block]:
@@ -114,40 +120,47 @@ class Stream:
 
     def __init__(self, adapter: Any, steps: int | None, restarts: bool, once: bool) -> None:
         self._ops = backend.compiler().data
-        self._adapter, self._limit, self._restarts = adapter, steps, restarts
+        self._adapter, self._limit, self._restarts, self._once = adapter, steps, restarts, once
         self._dataset = adapter.get_tf_dataset()
+        self.spec = self._ops.spec_of_dataset(self._dataset)
         self.steps = steps or adapter.num_batches
         self._iterator: Iterator[Any] | None = None
-        self._once, self._spent = once, False
-        self._seen = 0
+        self._seen, self._spent = 0, False
         self._shapes: list[Any] = []
         self._per_block = 1
 
     def example(self) -> Any:
-        """The first batch, which the first epoch still gets."""
-        first = next(self._open(), None)
-        if first is None:
-            raise ValueError("The dataset has no batches.")
-        self._iterator = itertools.chain([first], self._open())
-        return first
+        """The first batch. Keras keeps a generator's first batches, so this uses none up."""
+        for batch in self._ops.iterate(self._dataset.take(1), 0):
+            return batch
+        raise ValueError("The dataset has no batches.")
 
-    def _open(self) -> Iterator[Any]:
-        if self._spent:
-            raise ValueError(
-                "The data ran out before training ended. A generator can be read only once: make "
-                "it endless and give the number of steps, or use a `tf.data.Dataset`."
-            )
-        if self._iterator is None:
-            self._adapter.on_epoch_begin()
-            self._iterator = self._ops.iterate(self._dataset, self._per_block)
-            self._seen = 0
-        return self._iterator
+    def first_block(self) -> Block:
+        batch = self.example()
+        return next(self._blocks(self._shape_of(batch), iter([batch]), True))
 
-    def epoch(self, epoch: int, joined: bool = True) -> Generator[Block, None, None]:
+    def _batches(self) -> Iterator[Any]:
+        """An epoch's batches. A pass that has just run out is started again."""
+        for _ in range(2):
+            if self._iterator is None and not self._spent:
+                self._adapter.on_epoch_begin()
+                self._iterator, self._seen = self._ops.iterate(self._dataset, self._per_block), 0
+            for first in self._iterator or ():
+                return itertools.islice(itertools.chain([first], self._iterator or ()), self._limit)
+            self._close(ran_out=True)
+        raise ValueError(
+            "The data have no more batches. A generator can be read only once: make it endless "
+            "and give the number of steps, or use a `tf.data.Dataset`."
+        )
+
+    def _close(self, ran_out: bool) -> None:
+        self._iterator, self._spent = None, self._once and ran_out
+        self._adapter.on_epoch_end()
+
+    def epoch(self, epoch: int, joined: bool = True, skip: int = 0) -> Generator[Block, None, None]:
         """`joined=False` reads no further ahead than the step that is about to run."""
-        taken = 0
+        taken, batches = 0, self._batches()
         try:
-            batches = itertools.islice(self._open(), self.steps if self._limit else None)
             for shape, alike in itertools.groupby(batches, self._shape_of):
                 for block in self._blocks(shape, alike, joined):
                     taken += block.stop
@@ -156,11 +169,7 @@ class Stream:
             self._seen += taken
             ran_out = not self._limit or taken < self._limit
             if ran_out or self._restarts or self._seen == self._adapter.num_batches:
-                self._iterator = None
-                self._adapter.on_epoch_end()
-        self._spent = not taken or (self._once and ran_out)
-        if not taken:
-            self._open()
+                self._close(ran_out)
         if self._limit and taken < self._limit:
             _warn_of_short_epoch(self._limit)
         self.steps = self.steps or taken
@@ -175,8 +184,7 @@ class Stream:
 
     def _blocks(self, shape: Any, batches: Iterator[Any], joined: bool) -> Iterator[Block]:
         if shape is None:
-            loose_spec = self._ops.spec_of_dataset(self._dataset)
-            yield from (Block(batch, loose_spec=loose_spec) for batch in batches)
+            yield from (Block(batch, loose_spec=self.spec) for batch in batches)
             return
         sizes = {leaf[0] if leaf else 0 for leaf in shape}
         if not joined or shape != self._shapes[0] or len(sizes) > 1 or 0 in sizes:
@@ -206,10 +214,18 @@ def open_source(
     shuffle: Any = False,
     seed: int = 0,
     restarts: bool = False,
+    full_batch: bool = False,
 ) -> Source:
-    """`restarts` makes each epoch of a stream begin at its first batch, as validation does."""
+    """Opens arrays or a stream.
+
+    Args:
+        restarts: Each epoch of a stream begins at its first batch, as in validation.
+        full_batch: Arrays are one batch, unless `batch_size` or `steps` says otherwise.
+    """
+    steps = None if steps == -1 else steps
     if keras_internals.are_arrays((x, y, sample_weight)):
         adapter = keras_internals.data_adapter(x, y, sample_weight, class_weight=class_weight)
+        steps = steps or (1 if full_batch and not batch_size else None)
         return Arrays(keras_internals.arrays_of(adapter), batch_size, steps, shuffle, seed)
     # Only a PyDataset can be shuffled from outside; Keras warns if asked to shuffle the others.
     adapter = keras_internals.data_adapter(

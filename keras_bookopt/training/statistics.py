@@ -93,4 +93,4 @@ def _assign(layer: BatchNorm, moments: Moments) -> None:
         raise ValueError(f"The inputs of '{layer.name}' are not all finite. Check `x` for NaN.")
     layer.moving_mean.assign(moments.mean)
     layer.moving_variance.assign(moments.variance)
-    layer.moving_weight.assign(1)
+    layer.moving_weight.assign(moments.size)

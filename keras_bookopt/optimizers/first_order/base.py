@@ -16,6 +16,8 @@ Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
 Scalars = dict[str, Tensor]
 Assignments = list[tuple[Any, Tensor]]
 
+_LOSS_SCALER_VARIABLES = 4
+
 
 def _dtype(variable: Any) -> str:
     return keras.backend.standardize_dtype(variable.dtype)
@@ -224,6 +226,13 @@ class FirstOrderOptimizer(OptimizerInternals):
             for weight, average in moving_averages(self):
                 if self.position_of(weight) in wanted:
                     weight.assign(average)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Keras loads a `mixed_float16` model without its loss scaler, whose state comes first."""
+        surplus = len(store.keys()) - len(self.variables)
+        if surplus == _LOSS_SCALER_VARIABLES and store[str(surplus - 1)].shape == ():
+            store = {str(i): store[str(i + surplus)] for i in range(len(self.variables))}
+        super().load_own_variables(store)
 
     def get_config(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in self.settings}

@@ -1,0 +1,105 @@
+"""Derivatives and factorisations on TensorFlow."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from . import tf_data, tf_ops, tf_plan
+from .types import Tensor
+
+
+def pull_back(
+    function: Callable[..., tuple[Tensor, Any]], inputs: list[Tensor], cotangent: Tensor = None
+) -> tuple[Tensor, Any, list[Tensor | None]]:
+    """`function(inputs)`, which is a value and anything else, and the value's gradient.
+
+    The gradient is that of `sum(value * cotangent)`, and None for an input that is not used.
+    """
+    # Forward-mode products are taken with two tapes too: `ForwardAccumulator` fails on LSTM.
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(inputs)
+        value, extra = function(inputs)
+    gradients = tape.gradient(value, inputs, cotangent)
+    return value, extra, [None if g is None else tf_ops.to_dense(g) for g in gradients]
+
+
+def variable_gradients(
+    function: Callable[[], Tensor], variables: list[Any], scaled: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, list[Tensor | None]]:
+    """The value of a function that reads variables, and the gradient of `scaled(value)`."""
+    with tf.GradientTape() as tape:
+        tape.watch([variable.value for variable in variables])
+        value = function()
+        target = scaled(value)
+    return value, tape.gradient(target, variables)
+
+
+def jacobian(function: Callable[[list[Tensor]], Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    """Of a short vector, with all its rows taken at once."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(inputs)
+        value = function(inputs)
+    zero = tf.UnconnectedGradients.ZERO
+    if value.shape[0] == 1:
+        return [tf_ops.to_dense(g)[None] for g in tape.gradient(value, inputs, None, zero)]
+    return tape.jacobian(value, inputs, zero)
+
+
+class Traced(NamedTuple):
+    """A function traced once for several calls, and the variables that it reads.
+
+    `variables` is None when running eagerly, where they can't be known.
+    """
+
+    function: Callable[..., Any]
+    variables: list[Any] | None
+    draws_random_numbers: bool = False
+
+
+def trace(function: Callable[..., Any], *example: Any) -> Traced:
+    if tf.executing_eagerly():
+        return Traced(function, None)
+    traced = tf.function(function, autograph=False).get_concrete_function(*example)
+    random = any(op.startswith(tf_plan.STATEFUL_RANDOM) for op in tf_plan.operations(traced.graph))
+    return Traced(traced, tf_plan.variables_of(traced), random)
+
+
+def bytes_per_row(function: Callable[[Any], Any], batch: Any) -> int:
+    """Roughly how much memory `function` fills for each row of a batch."""
+    rows = 10007  # A prime, so that the tensors that grow with the rows can be told apart.
+    spec = tf_data.map_tensors(lambda t: tf.TensorSpec([rows, *t.shape[1:]], t.dtype), batch)
+    graph = tf.function(function, autograph=False).get_concrete_function(spec).graph
+    outputs = (
+        tensor
+        for op in graph.get_operations()
+        for tensor in op.outputs
+        if op.type not in ("Identity", "Reshape") and tensor.shape.is_fully_defined()
+    )
+    sizes = (math.prod(tensor.shape) * tensor.dtype.size for tensor in outputs)
+    return sum(size // rows for size in sizes if size % rows == 0)
+
+
+def cholesky(matrix: Tensor) -> Tensor:
+    """The lower factor, or NaN if the matrix is not positive definite."""
+    return tf.linalg.cholesky(matrix)
+
+
+def cholesky_solve(factor: Tensor, vector: Tensor) -> Tensor:
+    return tf.linalg.cholesky_solve(factor, vector[:, None])[:, 0]
+
+
+def gram(matrix: Tensor, of_rows: bool) -> Tensor:
+    """`matrix @ matrix.T` or `matrix.T @ matrix`, without a transposed copy."""
+    return tf.matmul(matrix, matrix, transpose_a=not of_rows, transpose_b=of_rows)
+
+
+def matvec(matrix: Tensor, vector: Tensor, transposed: bool = False) -> Tensor:
+    return tf.linalg.matvec(matrix, vector, transpose_a=transposed)
+
+
+def solve(matrix: Tensor, vector: Tensor) -> Tensor:
+    """For any square matrix. Unlike `tf.linalg.solve`, it gives NaN if that is singular."""
+    q, r = tf.linalg.qr(matrix)
+    return tf.linalg.triangular_solve(r, tf.matmul(q, vector[:, None], True), lower=False)[:, 0]

@@ -1,0 +1,37 @@
+"""Hashes: quick ones inside compiled code, and a strong one outside."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+from keras import ops
+
+from .backend import Tensor, tensors
+
+
+def word(value: int) -> Tensor:
+    return ops.convert_to_tensor(np.uint32(value))
+
+
+def mix(h: Tensor) -> Tensor:
+    """The 32-bit finalizer of Austin Appleby's MurmurHash3, a bijection on uint32."""
+    h = (h ^ ops.right_shift(h, word(16))) * word(0x85EBCA6B)
+    h = (h ^ ops.right_shift(h, word(13))) * word(0xC2B2AE35)
+    return h ^ ops.right_shift(h, word(16))
+
+
+def fingerprint(values: list[Tensor]) -> Tensor:
+    """32 bits that change, but for a chance of 2^-32, when any bit of any value does."""
+    words = ops.concatenate([tensors.words_of(value) for value in values])
+    places = ops.cast(ops.arange(ops.shape(words)[0], dtype="int32"), "uint32")
+    hashed = mix(words + (places + word(1)) * word(0x9E3779B9))
+    return ops.cast(ops.sum(ops.cast(hashed, "int32")), "int32")
+
+
+def digest(arrays: Iterable[np.ndarray]) -> str:
+    """The SHA-256 of each array's dtype, shape and bytes in turn."""
+    state = hashlib.sha256()
+    for array in arrays:
+        state.update(f"{array.dtype.str}{array.shape}".encode())
+        state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return state.hexdigest()

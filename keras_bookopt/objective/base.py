@@ -1,0 +1,238 @@
+"""What every objective offers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from .. import backend, hashing, memory
+from ..backend import Tensor
+from ..layers.masks import rows_from
+
+
+class Point(NamedTuple):
+    """Flat weights, the loss and gradient there, and what the evaluation would do to the state."""
+
+    w: Tensor
+    f: Tensor
+    g: Tensor
+    state: list[Tensor]
+
+
+class Curvature(NamedTuple):
+    """The matrix `dense + rows' rows + diag(diagonal)`. One of `dense` and `rows` is None."""
+
+    dense: Tensor
+    rows: Tensor
+    diagonal: Tensor
+
+
+def widest_dtype(weights: Sequence[Any]) -> str:
+    return "float64" if any(weight.dtype == "float64" for weight in weights) else "float32"
+
+
+def stacked(row: Callable[[Tensor], Tensor], count: int, width: int, dtype: str) -> Tensor:
+    """The matrix whose row `i` is `row(e_i)`, filled in place."""
+
+    def fill(i: Tensor, matrix: Tensor) -> Tensor:
+        unit = ops.cast(ops.equal(ops.arange(count, dtype="int32"), i), dtype)
+        return ops.scatter_update(matrix, ops.reshape(i, (1, 1)), row(unit)[None])
+
+    return ops.fori_loop(0, count, fill, ops.zeros((count, width), dtype))
+
+
+class Objective:
+    """A loss as a function of one flat vector. Evaluating it changes no variable.
+
+    So every trial of a step meets the same dropout masks, and only the trial that is committed
+    moves batch-norm statistics and metrics. A subclass writes `loss`.
+    """
+
+    def __init__(self, weights: Sequence[keras.Variable], batch: Any = ()) -> None:
+        self.weights, self.batch = list(weights), batch
+        self.dtype = widest_dtype(self.weights)
+        self._sizes = [math.prod(weight.shape) for weight in self.weights]
+        self.size = sum(self._sizes)
+        self.changed: list[keras.Variable] = []
+        """The variables that `Point.state` holds new values for."""
+        self.metrics: Sequence[keras.Variable] = ()
+        self.ignored: Sequence[keras.Variable] = ()
+        """Variables that an evaluation reads, though the loss does not depend on them."""
+        self._calculus = backend.calculus()
+
+    def loss(self, batch: Any) -> Tensor:
+        """The loss, from the variables as the current `StatelessScope` shows them."""
+        raise NotImplementedError
+
+    def observe(self, batch: Any) -> Tensor:
+        """`loss`, with whatever else a step records."""
+        return self.loss(batch)
+
+    def gauss_newton(self, w: Tensor) -> Curvature:
+        raise ValueError(
+            "LevenbergMarquardt needs residuals. Use `least_squares`, or for a general loss "
+            "another optimizer, such as SSBroyden."
+        )
+
+    def flatten(self, pieces: Sequence[Tensor | None]) -> Tensor:
+        return ops.concatenate(
+            [
+                ops.zeros((n,), self.dtype)
+                if p is None
+                else ops.cast(ops.reshape(p, (n,)), self.dtype)
+                for p, n in zip(pieces, self._sizes, strict=True)
+            ]
+        )
+
+    def unflatten(self, w: Tensor) -> list[Tensor]:
+        pieces, start = [], 0
+        for weight, n in zip(self.weights, self._sizes, strict=True):
+            pieces.append(ops.cast(ops.reshape(w[start : start + n], weight.shape), weight.dtype))
+            start += n
+        return pieces
+
+    def current(self) -> Tensor:
+        return self.flatten([weight.value for weight in self.weights])
+
+    def commit(self, point: Point, sound: Tensor) -> None:
+        """Unless the point is `sound`, only the metrics learn of it."""
+        for weight, value in zip(self.weights, self.unflatten(point.w), strict=True):
+            weight.assign(value)
+        metrics = {id(variable) for variable in self.metrics}
+        for variable, value in zip(self.changed, point.state, strict=True):
+            variable.assign(value if id(variable) in metrics else ops.where(sound, value, variable))
+
+    def scope(self, pieces: Sequence[Tensor], others: Any = ()) -> "Scope":
+        return Scope([*zip(self.weights, pieces, strict=True), *others])
+
+    def over_parts(self, function: Callable[..., Any], total: Any) -> Any:
+        """Folds `function(total, batch, first_row, share)` over the parts of the batch."""
+        return function(total, self.batch, None, 1)
+
+    def evaluate(self, w: Tensor) -> Point:
+        def add(total: Any, batch: Any, first_row: Tensor, share: Tensor) -> Any:
+            def loss(pieces: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+                with self.scope(pieces, self._carried(total[2])) as scope, rows_from(first_row):
+                    value = self.observe(batch)
+                self.changed = scope.assigned
+                return value, [scope.get_current_value(v) for v in self.changed]
+
+            f, state, gradients = self._calculus.pull_back(loss, self.unflatten(w))
+            self.check(f, gradients)
+            f, g = ops.cast(ops.reshape(f, ()), self.dtype), self.flatten(gradients)
+            if first_row is None:
+                return f, g, state
+            return total[0] + share * f, total[1] + share * g, state
+
+        zero = ops.zeros((), self.dtype)
+        return Point(w, *self.over_parts(add, (zero, ops.zeros_like(w), None)))
+
+    def _carried(self, state: list[Tensor] | None) -> list[tuple[keras.Variable, Tensor]]:
+        """One part of the batch hands its metrics to the next, but not its seeds."""
+        metrics = {id(variable) for variable in self.metrics}
+        pairs = zip(self.changed, state, strict=True) if state else ()
+        return [(variable, value) for variable, value in pairs if id(variable) in metrics]
+
+    def check(self, f: Tensor, gradients: list[Tensor | None]) -> None:
+        if math.prod(f.shape) != 1:
+            raise ValueError(f"The loss must be one number, but has shape {tuple(f.shape)}.")
+        if all(g is None for g in gradients):
+            raise ValueError(
+                "The loss does not depend on the variables. Compute it from them inside the "
+                "function, with `keras.ops` or TensorFlow and not with NumPy."
+            )
+        if self.dtype == "float64" and keras.backend.standardize_dtype(f.dtype) != "float64":
+            raise ValueError(
+                "The weights are float64 but the loss is not, which would end progress early. "
+                "Call `keras_bookopt.use_float64()` before building and compiling the model."
+            )
+
+    def hessian_product(self, w: Tensor, v: Tensor) -> Tensor:
+        def add(total: Tensor, batch: Any, first_row: Tensor, share: Tensor) -> Tensor:
+            def gradient(pieces: list[Tensor]) -> tuple[Tensor, None]:
+                loss = self.function_of_weights(self.loss, batch, first_row)
+                return self.flatten(self._calculus.pull_back(loss, pieces)[2]), None
+
+            product = self._calculus.pull_back(gradient, self.unflatten(w), v)[2]
+            return total + share * self.flatten(product)
+
+        return self.over_parts(add, ops.zeros_like(w))
+
+    def hessian(self, w: Tensor) -> Tensor:
+        return stacked(lambda e: self.hessian_product(w, e), self.size, self.size, self.dtype)
+
+    def function_of_weights(
+        self, function: Callable[[Any], Tensor], batch: Any, first_row: Tensor = None
+    ) -> Callable[[list[Tensor]], tuple[Tensor, None]]:
+        def call(pieces: list[Tensor]) -> tuple[Tensor, None]:
+            with self.scope(pieces), rows_from(first_row):
+                return function(batch), None
+
+        return call
+
+    def jacobian(self, w: Tensor, function: Callable[[Any], Tensor], length: int) -> Tensor:
+        """Of any vector, at the cost of one pass for each weight or each entry, whichever is fewer."""
+        memory.require(
+            2 * length * self.size,
+            self.dtype,
+            f"The Jacobian of {length:,} residuals and {self.size:,} weights",
+            "Use fewer rows in a batch, or SSBroyden or LBFGS.",
+        )
+        pull_back, vector = self._calculus.pull_back, self.function_of_weights(function, self.batch)
+
+        def transposed(cotangents: list[Tensor]) -> tuple[Tensor, None]:
+            return self.flatten(pull_back(vector, self.unflatten(w), cotangents[0])[2]), None
+
+        if length <= self.size:
+            return stacked(lambda e: transposed([e])[0], length, self.size, self.dtype)
+        # The transposed product is linear, so its own gradient is the product with the Jacobian.
+        zero = [ops.zeros((length,), self.dtype)]
+        columns = stacked(
+            lambda e: pull_back(transposed, zero, e)[2][0], self.size, length, self.dtype
+        )
+        return ops.transpose(columns)
+
+    def curvature_from(self, jacobian: Tensor, diagonal: Tensor) -> Curvature:
+        """In the form that needs the smaller system."""
+        if jacobian.shape[0] < self.size:
+            return Curvature(None, jacobian, diagonal)
+        return Curvature(self._calculus.gram(jacobian, of_rows=False), None, diagonal)
+
+    def traced(self) -> tuple[Callable[[Tensor], Point], Callable[[Tensor], Tensor], bool]:
+        """`evaluate`, a fingerprint of all that it depends on, and whether that is truly all."""
+        traced = self._calculus.trace(self.evaluate, self.current())
+        if traced.draws_random_numbers:
+            raise ValueError(
+                "The loss draws new random numbers at each call, so two trials can't be compared. "
+                "Draw them with `keras.random` and a `SeedGenerator`, or through `resample`."
+            )
+        leaves = [leaf for leaf in keras.tree.flatten(self.batch) if leaf is not None]
+        numeric = [leaf for leaf in leaves if backend.compiler().data.is_numeric(leaf)]
+        ignored = {id(variable.value) for variable in self.ignored}
+        read = [v for v in traced.variables or self.surroundings() if id(v) not in ignored]
+        # Hashed now, before a commit changes them.
+        others = hashing.fingerprint([ops.zeros((), "int32"), *read, *numeric])
+        complete = traced.variables is not None and len(numeric) == len(leaves)
+        return traced.function, lambda w: hashing.fingerprint([w, others]), complete
+
+    def surroundings(self) -> list[Any]:
+        """The variables that the loss is known to read, where tracing can't list them."""
+        return []
+
+
+class Scope(keras.StatelessScope):
+    """Remembers which variables were assigned inside it."""
+
+    def __init__(self, mapping: list[tuple[keras.Variable, Tensor]]) -> None:
+        super().__init__(mapping, collect_losses=True)
+        self._assigned: dict[int, keras.Variable] = {}
+
+    def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
+        self._assigned[id(update[0])] = update[0]
+        super().add_update(update)
+
+    @property
+    def assigned(self) -> list[keras.Variable]:
+        return list(self._assigned.values())

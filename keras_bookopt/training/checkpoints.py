@@ -1,0 +1,127 @@
+"""Saves a call of `fit` as it goes, and lets the same call take up where it left off."""
+
+import time
+from typing import Any
+
+import keras
+import numpy as np
+
+from ..errors import InputError
+from . import hooks
+from .epochs import Epochs
+from .history import History
+from .interrupts import Interrupts
+from .store import Checkpoint, Store
+
+# By default checkpoints are this far apart, or more if they would cost over 2% of the time.
+_SECONDS_APART = 10
+_TIMES_THEIR_COST = 50
+
+# Where Keras's callbacks, and ours, keep what they carry from one epoch to the next.
+_CALLBACK_STATE = (
+    "best",
+    "best_epoch",
+    "best_weights",
+    "cooldown_counter",
+    "initial_weights",
+    "stopped_epoch",
+    "wait",
+)
+
+
+def _value(variable: Any) -> np.ndarray:
+    """NumPy's format has no bfloat16, which float32 holds exactly."""
+    value = np.asarray(variable.numpy())
+    return value.astype(np.float32) if value.dtype.name == "bfloat16" else value
+
+
+class Checkpoints:
+    """Keeps a run in a store, `every` so many seconds and when a signal arrives."""
+
+    def __init__(
+        self,
+        run: Epochs,
+        history: History,
+        store: Store,
+        identity: dict[str, Any],
+        every: float | None,
+        interrupts: Interrupts,
+    ) -> None:
+        self._run, self._history, self._store, self._identity = run, history, store, identity
+        self._every, self._interrupts = every, interrupts
+        model = run.model
+        known = [*model.variables, *model.metrics_variables]
+        known += model.optimizer.variables if model.optimizer else []
+        variables = [*(variable.value for variable in known), *run.variables()]
+        self._variables = list({id(variable): variable for variable in variables}.values())
+        self._stateful = [c for c in run.callbacks.callbacks if not hooks.is_passive(c)]
+        self._logged = 0
+        self._saved_at: tuple[int, int] | None = None
+        self._due = time.monotonic() + (_SECONDS_APART if every is None else every)
+
+    def check(self, checkpoint: Checkpoint, epochs: int) -> None:
+        state, folder = checkpoint.state, self._store.folder
+        saved = state["identity"]
+        changed = [k for k, value in self._identity.items() if saved.get(k, value) != value]
+        if [a.shape for a in state["variables"]] != [tuple(v.shape) for v in self._variables]:
+            changed.append("the variables")
+        if [name for name, _ in state["callbacks"]] != [type(c).__name__ for c in self._stateful]:
+            changed.append("the callbacks")
+        if changed:
+            raise InputError(
+                f"The checkpoints in {folder} are of another run: there is a change in "
+                f"{changed[0]}. Undo it, or choose another folder."
+            )
+        if state["epoch"] + bool(state["step"]) > epochs:
+            raise InputError(
+                f"The run in {folder} is already past epoch {epochs:,}. Ask for at least "
+                f"{state['epoch'] + bool(state['step']):,}, or choose another folder."
+            )
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """To be called after `on_train_begin`, which resets the callbacks."""
+        run, state = self._run, checkpoint.state
+        readers = [c for c in run.callbacks.callbacks if isinstance(c, hooks.Passive | History)]
+        for epoch, logs in checkpoint.epochs:
+            run.logs = {k: np.array(v) if isinstance(v, list) else v for k, v in logs.items()}
+            for reader in readers:
+                reader.on_epoch_end(epoch, run.logs)
+        run.epoch, run.step = self._saved_at = state["epoch"], state["step"]
+        if run.step:
+            # Before the variables, which undo whatever a callback does here for the second time.
+            run.callbacks.on_epoch_begin(run.epoch)
+        for variable, value in zip(self._variables, state["variables"], strict=True):
+            variable.assign(keras.ops.cast(value, variable.dtype))
+        for callback, (_, attributes) in zip(self._stateful, state["callbacks"], strict=True):
+            vars(callback).update(attributes)
+        run.model.stop_training, run.trainer.plan = state["stopped"], state["plan"]
+        self._identity, self._logged = state["identity"], len(checkpoint.epochs)
+
+    def pause(self) -> None:
+        if self._interrupts.pending or time.monotonic() >= self._due:
+            self.save()
+        if self._interrupts.pending:
+            self._interrupts.deliver()
+
+    def save(self) -> None:
+        began, run, history = time.monotonic(), self._run, self._history
+        if self._saved_at == (run.epoch, run.step):
+            return
+        state = {
+            "identity": self._identity,
+            "epoch": run.epoch,
+            "step": run.step,
+            "seed": history.seed,
+            "plan": run.trainer.plan,
+            "stopped": bool(run.model.stop_training),
+            "variables": [_value(variable) for variable in self._variables],
+            "callbacks": [
+                (type(c).__name__, {k: v for k, v in vars(c).items() if k in _CALLBACK_STATE})
+                for c in self._stateful
+            ],
+        }
+        self._store.save(state, history.records[self._logged :])
+        self._logged, self._saved_at = len(history.records), (run.epoch, run.step)
+        now = time.monotonic()
+        wait = max(_SECONDS_APART, _TIMES_THEIR_COST * (now - began))
+        self._due = now + (wait if self._every is None else self._every)
