@@ -81,7 +81,9 @@ def scipy_lbfgsb(x, y, weights, target):
 
     @tf.function
     def value_and_gradient(flat):
-        for variable, piece in zip(model.weights, tf.split(flat, [w.size for w in weights]), strict=True):
+        for variable, piece in zip(
+            model.weights, tf.split(flat, [w.size for w in weights]), strict=True
+        ):
             variable.assign(tf.reshape(piece, variable.shape))
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((model(x) - y) ** 2)
@@ -129,7 +131,10 @@ def main():
     for name, peer, target in RACES:
         # One BLAS thread is SciPy's best setting here: more of them fight TensorFlow's.
         rounds = [
-            [harness.in_new_process(__file__, side, target, seed, OPENBLAS_NUM_THREADS="1") for side in (peer, name)]
+            [
+                harness.in_new_process(__file__, side, target, seed, OPENBLAS_NUM_THREADS="1")
+                for side in (peer, name)
+            ]
             for seed in range(options.rounds)
         ]
         sides = list(zip(*rounds, strict=True))

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,7 +36,13 @@ def library() -> Iterator[Any]:
     with _without_stderr():
         import keras_bookopt
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
+    warnings.formatwarning = lambda message, *place, **more: f"Warning: {message}\n"
     try:
         yield keras_bookopt
     except keras_bookopt.InputError as error:
         raise BadInput(str(error)) from None
+    except keras_bookopt.WriteError as error:
+        raise click.ClickException(str(error)) from None
+    except KeyboardInterrupt:
+        click.echo("Interrupted. The same command goes on from the last checkpoint.", err=True)
+        sys.exit(130)

@@ -9,6 +9,7 @@ from .precision import use_float64
 from .recipe.json_schema import json_schema
 from .runs.check import check
 from .runs.train import train
+from .runs.verify import verify
 from .training.attach import attach
 from .training.ensemble import predict_ensemble
 from .training.fit import fit
@@ -37,4 +38,5 @@ __all__ = [
     "schedules",
     "train",
     "use_float64",
+    "verify",
 ]

@@ -3,9 +3,12 @@
 `tox -e oldest` runs the tests that reach these on the oldest Keras that we declare.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
+from keras.src.backend.common import global_state
 from keras.src.backend.common.masking import get_keras_mask
 from keras.src.trainers.data_adapters import array_data_adapter, array_slicing, get_data_adapter
 
@@ -179,3 +182,14 @@ def compiled_losses(model: keras.Model) -> list[tuple[tuple[Any, ...], keras.Los
 
 def is_masked(tensor: Tensor) -> bool:
     return get_keras_mask(tensor) is not None
+
+
+@contextlib.contextmanager
+def deferring_variables() -> Iterator[None]:
+    """Variables made inside get their memory at the end, and never if an error is raised."""
+    with keras.StatelessScope():
+        try:
+            yield
+        except BaseException:
+            global_state.set_global_attribute("uninitialized_variables", [])
+            raise

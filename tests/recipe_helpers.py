@@ -4,7 +4,7 @@ import csv
 import textwrap
 
 from keras_bookopt.recipe.loading import Recipe
-from keras_bookopt.runs.job import prepared
+from keras_bookopt.runs.preparing import prepared
 
 IRIS = """\
 task: classification

@@ -149,3 +149,10 @@ def test_the_exact_pass_gives_population_statistics_with_dropout_off(batch_size,
         np.testing.assert_allclose(layer.moving_mean, inputs.mean(0), atol=1e-12)
         np.testing.assert_allclose(layer.moving_variance, inputs.var(0), atol=1e-12)
     np.testing.assert_array_equal(frozen.moving_variance, 1)
+
+
+def test_a_short_batch_counts_for_little():
+    x, layer = RNG.normal(size=(33, 2)).astype("float32"), BatchNorm()
+    for batch in (x[:32], x[32:]) * 5:
+        layer(batch, training=True)
+    np.testing.assert_allclose(layer.moving_variance, x.var(0), rtol=0.15)

@@ -23,7 +23,7 @@ def test_a_shipped_recipe_trains_by_name_and_quietly(tmp_path):
     result = bookopt("train", "digits", "train.epochs=1", "threads=1", cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
     assert "val_accuracy" in result.stdout
-    folder = tmp_path / "runs" / "digits,train.epochs=1,threads=1"
+    folder = tmp_path / "runs" / "digits,threads=1"
     assert json.loads((folder / "result.json").read_text())["threads"] == 1
 
 

@@ -124,3 +124,17 @@ def test_keras_datasets_keep_their_test_rows(tmp_path, monkeypatch):
     )
     data = job_of(tmp_path, "data.dataset=mnist").data
     assert [len(rows.x) for rows in data.splits.values()] == [16, 4, 4]
+
+
+def test_a_large_offset_needs_float64_and_is_then_exact(tmp_path):
+    with pytest.raises(bookopt.InputError, match="column 1 .*float64"):
+        job_on(tmp_path, x=X + np.array([0, 1.7e9, 0]), y=Y)
+    job = job_on(tmp_path, "dtype=float64", x=X + 1.7e9, y=Y)
+    np.testing.assert_allclose(
+        np.mean(job.model.get_layer("scaling")(job.data.train.x), 0), 0, atol=1e-6
+    )
+
+
+def test_padding_reaches_a_mask_unscaled(tmp_path):
+    job = job_on(tmp_path, "model=[masking, gru: 2]", x=IMAGES * 1.0, y=Y)
+    assert "scaling" not in [layer.name for layer in job.model.layers]

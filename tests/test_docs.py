@@ -1,6 +1,7 @@
 """The examples in the README and the docs."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -31,9 +32,10 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 @pages_with("yaml")
 def test_recipe_examples_pass_the_check(page, tmp_path):
+    shutil.copytree(ROOT / "recipes", tmp_path, dirs_exist_ok=True)
     for text in blocks(page, "yaml"):
         (tmp_path / "example.yaml").write_text(text)
-        assert "Phase 1" in bookopt.check(tmp_path / "example.yaml")
+        assert "Phase 1" in bookopt.check(tmp_path / "example.yaml", allow_code=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

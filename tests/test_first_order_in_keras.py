@@ -263,3 +263,17 @@ def test_stock_fit_on_two_replicas_equals_one_device(two_replicas, float64):
     with two_replicas.scope():
         mirrored = trained()
     assert_same_weights(mirrored, trained(), atol=1e-9)
+
+
+def test_state_saved_under_loss_scaling_is_loaded(tmp_path):
+    keras.config.set_dtype_policy("mixed_float16")
+    model = network(Adam())
+    model.fit(*regression(), epochs=8, verbose=0)
+    model.save(tmp_path / "mixed.keras")
+    keras.config.set_dtype_policy("float32")
+    loaded = keras.saving.load_model(tmp_path / "mixed.keras").optimizer
+    saved = model.optimizer.inner_optimizer
+    assert saved.iterations.numpy() > 0
+    assert_same_weights(
+        getattr(loaded, "inner_optimizer", loaded).variables, saved.variables, atol=0
+    )

@@ -338,3 +338,20 @@ def test_large_images_with_batch_norm_fused_inside_the_graph():
 
     x = np.random.default_rng(0).normal(size=(64, 40, 40, 4)).astype("float32")
     assert assert_same_as_stock(build, x, x[:, 0, 0, 0]).plan == "graph"
+
+
+def test_a_stream_is_not_read_before_the_callbacks_have_run():
+    batches, model, reference = Batches(), classifier(), classifier()
+    jump = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: setattr(batches, "epochs_ended", 7)
+    )
+    bookopt.fit(model, batches, shuffle=False, callbacks=[jump], verbose=0)
+    for seed in (7, 8, 9):
+        reference.train_on_batch(*classification(8, seed))
+    assert_same_weights(model, reference)
+
+
+def test_a_dataset_of_unknown_length_starts_again():
+    model, data = classifier(), dataset(24).filter(lambda x, y: True)
+    bookopt.fit(model, data, steps_per_epoch=3, epochs=3, verbose=0)
+    assert model.optimizer.iterations.numpy() == 9

@@ -82,3 +82,15 @@ def test_validation_sees_the_averaged_weights_that_are_returned(kind):
     stock.fit(*regression(), **options)
     assert_same_weights(ours, stock)
     assert history.history["val_loss"][-1] == pytest.approx(ours.evaluate(*validation, verbose=0))
+
+
+def test_a_callback_can_freeze_a_layer():
+    model, kernels = network(SGD()), []
+
+    def freeze(epoch, logs):
+        kernels.append(model.layers[0].kernel.numpy())
+        model.layers[0].trainable = False
+
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=freeze)]
+    bookopt.fit(model, *regression(), epochs=2, callbacks=callbacks, verbose=0)
+    np.testing.assert_array_equal(*kernels)

@@ -77,3 +77,21 @@ def test_a_label_out_of_range_is_an_error_and_not_divergence():
     with pytest.raises(tf.errors.InvalidArgumentError, match="label value of 7"):
         bookopt.fit(model, x, y, verbose=0)
     assert all(np.isfinite(w).all() for w in model.get_weights())
+
+
+def test_a_metric_may_be_nan():
+    model = network(Adam(), metrics=[lambda y, prediction: prediction * np.nan])
+    assert bookopt.fit(model, *regression(), epochs=2, verbose=0).status == "max_steps"
+
+
+def test_bad_validation_labels_and_assertions_are_not_swallowed():
+    x, y = classification()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="label value of 3"):
+        bookopt.fit(network(SGD(), outputs=3), x, y, validation_data=(x, y + 1), verbose=0)
+
+    def positive(h):
+        tf.debugging.assert_positive(h, message="not positive")
+        return h
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not positive"):
+        bookopt.fit(network(SGD(), keras.layers.Lambda(positive)), *regression(), verbose=0)

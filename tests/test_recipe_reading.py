@@ -15,7 +15,7 @@ from keras_bookopt.recipe.loading import Recipe
 
 
 def written(path):
-    return Recipe(path).written(components.parse("loss", "mse", ()))
+    return Recipe(path, allow_code=True).written(components.parse("loss", "mse", ()))
 
 
 def optimizer_of(recipe, phase=0):
@@ -95,8 +95,22 @@ ALIASES = (
         ("dense: 8", "dense: {units: 8, use_bias: nope}", 4, "true or false"),
         ("dense: 8", "dense: {units: 8, kernel_initializer: he_norml}", 4, "'he_normal'"),
         ("dense: 8", "conv2d: 8", 4, "needs `kernel_size`"),
-        ("dense: 8", "conv2d: {filters: 8, kernel_size: 3}", 4, r"inputs of shape \(4,\)"),
+        ("dense: 8", "conv2d: {filters: 8, kernel_size: 3}", 4, r"shape \(4,\).*reshape"),
         ("dense: 8", "dense: 1e9", 4, "at most 500,000,000 weights"),
+        (
+            "dense: 8",
+            "dense: {units: 8, kernel_constraint: {max_norm: {axis: 3}}}",
+            4,
+            "constraint",
+        ),
+        ("dense: 8", "embedding: {input_dim: 5, output_dim: 2}", 4, "from 0 to 4.*with fractions"),
+        ("adam", "{keras.adam: {learning_rate: -1}}", 7, "at least 0"),
+        ("adam", "{lbfgs: {learning_rate: 1}}", 7, "no argument 'learning_rate'"),
+        ("epochs: 2", "epochs: 2\n  resample_every: 5", 9, "residuals.points"),
+        ("epochs: 2", "epochs: 2\n  reduce_lr_on_plateau: {patience: five}", 9, "a number"),
+        ("classification", "regression\nloss: poisson", 2, "output is linear"),
+        ("dataset: iris", "python: data.py:load", 2, "--allow-code"),
+        ("relu", "normalization", 5, "adapt"),
         ("relu", "dropout: 0.2", 5, "keep_prob"),
         ("relu", "dropout: {rate: 0.2}", 5, "keep_prob"),
         ("relu", "repeat: {time: 2, layers: [relu]}", 5, "Did you mean 'times'"),
@@ -231,6 +245,7 @@ def test_overrides(tmp_path):
     [
         (["epochs"], "KEY=VALUE"),
         (["train.epoch=1"], "'train.epoch=1': .*'epochs'"),
+        (["model.0.dense.activation=relu"], "would drop `dense: 8`"),
         (["model.5=relu"], "from 0 to 1"),
         (["train.optimizer.learning_rate=1"], "optimizer.adam.learning_rate"),
         (["train=[{epochs: 1}, {epochs: 2}]", "train.epochs=3"], "train.0.epochs"),

@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pytest
 from recipe_helpers import history_of, job_of, write
+from sklearn import datasets
 from sklearn.datasets import load_diabetes, load_digits
+from sklearn.metrics import f1_score, jaccard_score
 
 import keras_bookopt as bookopt
 
@@ -87,3 +89,16 @@ def test_a_run_is_never_overwritten(tmp_path):
     with pytest.raises(bookopt.InputError, match="other data"):
         train(tmp_path, source)
     assert (run.folder / "model.keras").read_bytes() == saved
+
+
+def test_metrics_agree_with_scikit_learn(tmp_path):
+    for name, metric, reference in [
+        ("breast_cancer", "f1_score: {average: macro}", f1_score),
+        ("iris", "mean_iou: {num_classes: 3}", jaccard_score),
+    ]:
+        run = train(
+            tmp_path, f"data={{dataset: {name}, validation: 0}}", f"metrics=[{metric}]", out=name
+        )
+        x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+        expected = reference(y, np.argmax(run.model(x), axis=1), average="macro")
+        assert run.metrics[f"train_{metric.split(':')[0]}"] == pytest.approx(expected, abs=1e-5)

@@ -81,9 +81,13 @@ def bytes_per_row(function: Callable[[Any], Any], batch: Any) -> int:
     return sum(size // rows for size in sizes if size % rows == 0)
 
 
+def _factor_name(matrix: Tensor) -> str:
+    return tf_plan.LARGE_FACTOR if matrix.shape[0] > 128 else "factor"
+
+
 def cholesky(matrix: Tensor) -> Tensor:
     """The lower factor, or NaN if the matrix is not positive definite."""
-    return tf.linalg.cholesky(matrix)
+    return tf.linalg.cholesky(matrix, name=_factor_name(matrix))
 
 
 def cholesky_solve(factor: Tensor, vector: Tensor) -> Tensor:
@@ -101,5 +105,10 @@ def matvec(matrix: Tensor, vector: Tensor, transposed: bool = False) -> Tensor:
 
 def solve(matrix: Tensor, vector: Tensor) -> Tensor:
     """For any square matrix. Unlike `tf.linalg.solve`, it gives NaN if that is singular."""
-    q, r = tf.linalg.qr(matrix)
+    q, r = tf.linalg.qr(matrix, name=_factor_name(matrix))
     return tf.linalg.triangular_solve(r, tf.matmul(q, vector[:, None], True), lower=False)[:, 0]
+
+
+def row(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]` would make XLA compile again for each value of a variable behind `index`."""
+    return tf.gather(table, index)

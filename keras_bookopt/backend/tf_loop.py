@@ -12,7 +12,16 @@ from . import tf_data as data
 from . import tf_ops, tf_plan
 from .types import Outcome, Plan, Tensor
 
-__all__ = ["Loop", "compile_function", "data", "replicas_of", "threads", "use_threads", "versions"]
+__all__ = [
+    "Loop",
+    "accelerators",
+    "compile_function",
+    "data",
+    "replicas_of",
+    "threads",
+    "use_threads",
+    "versions",
+]
 
 Logs = dict[str, Tensor]
 
@@ -30,6 +39,13 @@ def replicas_of(model: keras.Model) -> int:
 
 def versions() -> dict[str, str]:
     return {"tensorflow": tf.__version__}
+
+
+def accelerators() -> list[str]:
+    devices = (d for d in tf.config.list_physical_devices() if d.device_type != "CPU")
+    return [
+        tf.config.experimental.get_device_details(d).get("device_name", d.name) for d in devices
+    ]
 
 
 def threads() -> int:

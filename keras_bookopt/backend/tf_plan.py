@@ -3,6 +3,8 @@
 The two differ in their last bits, so the choice never depends on a stopwatch.
 """
 
+from typing import Any
+
 import tensorflow as tf
 
 from .types import Plan
@@ -10,15 +12,21 @@ from .types import Plan
 # Inside a loop on CPU, XLA runs these up to 26 times slower than TensorFlow's own kernels.
 _SLOW_ON_CPU = ("Conv2D", "Conv3D", "DepthwiseConv2d", "MaxPool", "AvgPool")
 
+# XLA takes seconds to compile a large factorisation, and then runs it slower. They get this name.
+LARGE_FACTOR = "large_factor"
+
 # XLA compiles these, but drops the checks and printing, and ignores the generators' seeds.
 STATEFUL_RANDOM = ("Random", "TruncatedNormal", "Multinomial")
 _CHANGED_BY_XLA = ("Assert", "CheckNumerics", "Print", *STATEFUL_RANDOM)
 
 
-def operations(graph: tf.Graph) -> set[str]:
+def _nodes(graph: tf.Graph) -> list[Any]:
     definition = graph.as_graph_def()
-    nodes = [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
-    return {node.op for node in nodes}
+    return [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
+
+
+def operations(graph: tf.Graph) -> set[str]:
+    return {node.op for node in _nodes(graph)}
 
 
 def variables_of(function: tf.types.experimental.ConcreteFunction) -> list[tf.Variable]:
@@ -30,6 +38,9 @@ def variables_of(function: tf.types.experimental.ConcreteFunction) -> list[tf.Va
 def choose(graph: tf.Graph) -> Plan:
     on_cpu = all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
     avoided = _CHANGED_BY_XLA + (_SLOW_ON_CPU if on_cpu else ())
-    if any(op.startswith(avoided) or op == "Conv" for op in operations(graph)):
-        return "graph"
+    for node in _nodes(graph):
+        if node.op.startswith(avoided) or (
+            on_cpu and (node.op == "Conv" or LARGE_FACTOR in node.name)
+        ):
+            return "graph"
     return "xla"

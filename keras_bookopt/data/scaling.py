@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
+from ..errors import InputError
+from ..layers.standardize import Standardize
+
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -28,14 +31,19 @@ class Scaling:
     def apply(self, x: np.ndarray) -> np.ndarray:
         return (x - self.mean) / self.spread
 
-    def layer(self, name: str) -> keras.Layer:
-        return _rescaling(1 / self.spread, -self.mean / self.spread, name)
-
-    def inverse_layer(self, name: str) -> keras.Layer:
-        return _rescaling(self.spread, self.mean, name)
-
-
-def _rescaling(scale: np.ndarray, offset: np.ndarray, name: str) -> keras.Layer:
-    return keras.layers.Rescaling(
-        scale.squeeze().tolist(), offset.squeeze().tolist(), dtype=keras.config.floatx(), name=name
-    )
+    def layer(self, name: str, inverse: bool = False) -> keras.Layer:
+        """In `floatx`, which must be able to tell the values apart."""
+        dtype = keras.config.floatx()
+        lost = np.abs(self.mean) * np.finfo(dtype).eps > self.spread / 100
+        lost &= self.spread != 1
+        if lost.any() and dtype == "float32":
+            column = int(lost.argmax())
+            raise InputError(
+                f"column {column} varies by {self.spread[column]:.3g} around "
+                f"{self.mean[column]:.6g}, which float32 can't resolve. Subtract the offset, or "
+                "set `dtype: float64`.",
+                ("data",),
+            )
+        return Standardize(
+            self.mean.tolist(), self.spread.tolist(), inverse, dtype=dtype, name=name
+        )

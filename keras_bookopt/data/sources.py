@@ -7,7 +7,7 @@ import struct
 import zipfile
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -63,7 +63,21 @@ def read_arrays(path: str) -> Contents:
             f"{path} is not an .npz file of numbers and labels ({error}). "
             "Write it with numpy.savez(path, x=x, y=y)."
         ) from None
+    return from_named(arrays, path)
 
+
+def from_returned(value: Any) -> Contents:
+    """What a user's function gave: `(x, y)`, a pair of those, or arrays named as in an .npz."""
+    if isinstance(value, tuple | list) and len(value) == 2:
+        nested = all(isinstance(part, tuple) and len(part) == 2 for part in value)
+        arrays = (*value[0], *value[1]) if nested else value
+        value = dict(zip(("x", "y", "x_test", "y_test"), arrays, strict=False))
+    if not isinstance(value, dict):
+        raise InputError(f"the function must return (x, y), not {type(value).__name__}.")
+    return from_named({name: np.asarray(array) for name, array in value.items()}, "its result")
+
+
+def from_named(arrays: dict[str, Any], path: str) -> Contents:
     def pair(suffix: str) -> Rows:
         found = [arrays.get(name + suffix) for name in "xy"]
         if not all(isinstance(array, np.ndarray) for array in found):

@@ -173,7 +173,7 @@ class Objective:
         return call
 
     def jacobian(self, w: Tensor, function: Callable[[Any], Tensor], length: int) -> Tensor:
-        """Of any vector, at the cost of one pass for each weight or each entry, whichever is fewer."""
+        """Of any vector, in one pass for each weight or each entry, whichever are fewer."""
         memory.require(
             2 * length * self.size,
             self.dtype,

@@ -103,7 +103,9 @@ class ModelObjective(Objective):
         rows = _rows_of(self.batch)
         width = self._weighted_means(w, _slice(self.batch, 0, 1), 0)[0].shape[1]
         known = isinstance(rows, int)
-        if not self._independent_rows:
+        # TensorFlow can't vectorise the gradient of a recurrent layer's loop.
+        layers = keras_internals.all_layers(self._model)
+        if not self._independent_rows or any(isinstance(x, keras.layers.RNN) for x in layers):
             if not known:
                 raise ValueError(
                     "LevenbergMarquardt needs batches of a fixed size for this model. Use "

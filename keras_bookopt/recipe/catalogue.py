@@ -10,6 +10,7 @@ from typing import Any
 import keras
 
 from .. import callbacks, initializers, layers, optimizers, schedules
+from ..optimizers.second_order.driver import SecondOrderOptimizer
 
 # These run or load code.
 REFUSED = {
@@ -63,7 +64,7 @@ class Entry:
     @functools.cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
         """The constructor's, then those that it passes on to Keras's base class."""
-        own = list(inspect.signature(self.cls.__init__).parameters.values())[1:]  # type: ignore[misc]
+        own = _own_parameters(self.cls)
         if any(p.kind is p.VAR_KEYWORD for p in own):
             own += _inherited(self.cls)
         named: dict[str, inspect.Parameter] = {}
@@ -82,12 +83,22 @@ class Entry:
 
 
 def _inherited(cls: type) -> list[inspect.Parameter]:
-    for base in (keras.Layer, keras.Optimizer):
-        if issubclass(cls, base):
-            signatures = (inspect.signature(b.__init__) for b in base.__mro__)
-            widest = max(signatures, key=lambda s: len(s.parameters))
-            return [p.replace(kind=p.KEYWORD_ONLY) for p in list(widest.parameters.values())[1:-1]]
-    return []
+    if issubclass(cls, SecondOrderOptimizer):
+        bases = [b for b in cls.__mro__[1:] if issubclass(b, SecondOrderOptimizer)]
+    else:
+        roots = (
+            b
+            for root in (keras.Layer, keras.Optimizer)
+            if issubclass(cls, root)
+            for b in root.__mro__
+        )
+        bases = sorted(roots, key=lambda b: len(_own_parameters(b)))[-1:]
+    named = (p for base in bases for p in _own_parameters(base) if p.kind is not p.VAR_KEYWORD)
+    return [p.replace(kind=p.KEYWORD_ONLY) for p in named]
+
+
+def _own_parameters(cls: type) -> list[inspect.Parameter]:
+    return list(inspect.signature(cls.__init__).parameters.values())[1:]  # type: ignore[misc]
 
 
 def squeezed(name: str) -> str:
@@ -96,7 +107,7 @@ def squeezed(name: str) -> str:
 
 def _spelling(class_name: str) -> str:
     """The name that docs and suggestions use: `conv2d`, `batch_norm`, `rmsprop_nesterov`."""
-    for word in ("ReLU", "RMSProp", "RMSprop", "AdaGrad", "IoU"):
+    for word in ("ReLU", "RMSProp", "RMSprop", "AdaGrad", "IoU", "SSBroyden"):
         class_name = class_name.replace(word, word.capitalize())
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", class_name).lower()
 

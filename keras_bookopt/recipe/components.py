@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from keras import tree
+from keras.optimizers.schedules import LearningRateSchedule
+
 from ..errors import InputError, KeyPath, suggestion
 from . import catalogue
 from .catalogue import Entry
@@ -133,6 +136,11 @@ def with_arguments(entry: Entry, given: Any, key: KeyPath) -> Component:
         if name.endswith("_initializer") and isinstance(p.default, str):
             arguments[name] = arguments.get(name) or parse("initializer", p.default, key)
     arguments = {name: arguments[name] for name in parameters if name in arguments}
+    if entry.cls.__name__ == "Normalization" and arguments.get("mean") is None:
+        raise InputError(
+            "normalization would need `adapt`. Inputs are scaled already; else use batch_norm.",
+            key,
+        )
     missing = [n for n, p in parameters.items() if p.default is p.empty and n not in arguments]
     if missing:
         raise InputError(f"{entry.name} needs {' and '.join(f'`{n}`' for n in missing)}.", key)
@@ -156,10 +164,15 @@ def _argument(entry: Entry, parameter: inspect.Parameter, value: Any, key: KeyPa
     # Keras takes any text as true, and wants 1.0 where people write 1.
     if isinstance(default, bool) and not isinstance(value, bool):
         raise InputError(f"`{name}` is true or false, not {value!r}.", key)
-    if isinstance(default, float) and value is not None:
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            raise InputError(f"`{name}` is a number such as 0.5 or 1e-3, not {value!r}.", key)
-        return float(value)
+    if (
+        isinstance(default, int | float)
+        and not isinstance(default, bool)
+        and isinstance(value, str | bool)
+    ):
+        raise InputError(f"`{name}` is a number such as 2 or 1e-3, not {value!r}.", key)
+    rates = issubclass(entry.cls, LearningRateSchedule) and re.search("learning_rate|values", name)
+    if isinstance(default, float) or rates:
+        return tree.map_structure(lambda x: float(x) if type(x) is int else x, value)
     counts = isinstance(default, int) or re.search("units|filters|_dim|_size|_steps", name)
     return int(value) if counts and isinstance(value, float) and value.is_integer() else value
 

@@ -27,6 +27,8 @@ def json_schema() -> Schema:
         "required": ["times", "layers"],
         "additionalProperties": False,
     }
+    code = {"type": "object", "properties": {"python": {"type": "string"}}, "required": ["python"]}
+    keys["model"] = {"anyOf": [keys["model"], code]}
     for name in ("train", "metrics", "initialize"):
         keys[name] = {"anyOf": [keys[name], keys[name]["items"]]}
     keys["extends"] = {"type": "string", "description": "A recipe whose keys this one changes."}
@@ -42,6 +44,8 @@ def _reference(name: str) -> Schema:
 
 def _linked(part: Any) -> Any:
     """Turns the marks that `schema` leaves on components into references."""
+    if isinstance(part, list):
+        return list(map(_linked, part))
     if not isinstance(part, dict):
         return part
     if "component" in part:

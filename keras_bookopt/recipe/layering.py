@@ -86,10 +86,20 @@ def _only_phase(train: Node, blamed: Node) -> Node:
     return train.value[0]
 
 
+def _refuse_to_drop_shorthand(old: Node, name: str, blamed: Node) -> None:
+    if type(old.value) in (int, float) and name not in _COMPONENT_KEYS:
+        raise blamed.error(
+            f"this would drop `{name}: {old.value}` at {old.place}. Name that argument there, or "
+            "on the command line give the whole mapping."
+        )
+
+
 def _merged(old: Node, new: Node, name: str) -> Node:
     """Mappings merge key by key; anything else is replaced."""
     if name == "train" and isinstance(old.value, list) and isinstance(new.value, dict):
         old = _only_phase(old, new)
+    if isinstance(new.value, dict):
+        _refuse_to_drop_shorthand(old, name, new)
     if not (isinstance(old.value, dict) and isinstance(new.value, dict)):
         return new
     items = dict(_kept(old.value, list(new.value), name))
@@ -112,6 +122,7 @@ def _overridden(node: Node, keys: Sequence[str], value: Node, name: str) -> Node
         items = list(node.value)
         items[int(key)] = _overridden(items[int(key)], rest, value, "")
         return node.holding(items)
+    _refuse_to_drop_shorthand(node, name, value)
     old = _kept(node.value, [key], name) if isinstance(node.value, dict) else {}
     changed = _overridden(old.get(key, value.holding(None)), rest, value, key)
     return (node if old else value).holding(old | {key: changed})

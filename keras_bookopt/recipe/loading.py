@@ -9,20 +9,35 @@ import pydantic
 
 from ..errors import InputError, KeyPath, suggestion
 from . import components, layering, schema, stack
+from .code import Code
 from .components import Component
 from .document import Node
 from .phases import Phase
+
+MODEL_CODE = ("model", "python")
+_CODE_KEYS = [
+    MODEL_CODE,
+    ("data", "python"),
+    *(("residuals", name) for name in ("python", "points", "report")),
+]
 
 
 class Recipe:
     """A recipe with its bases and overrides laid in, and its components looked up."""
 
-    def __init__(self, source: str | Path, overrides: Sequence[str] = ()) -> None:
+    def __init__(
+        self, source: str | Path, overrides: Sequence[str] = (), allow_code: bool = False
+    ) -> None:
         self.path = layering.locate(source)
         self._root = layering.assemble(self.path, overrides)
+        self.code: dict[KeyPath, Code] = {}
+        """The functions that the recipe names, by key."""
         with self.locating_errors():
             self.settings = settings = _validated(self._root)
-            self.layers = stack.parse(settings.model, ("model",))
+            _check_sections(settings)
+            self._find_code(allow_code)
+            hidden = [] if MODEL_CODE in self.code else settings.model
+            self.layers = stack.parse(hidden, ("model",))
             self.phases = [Phase.parse(p, ("train", i)) for i, p in enumerate(settings.train)]
             self.loss = None
             if settings.loss is not None:
@@ -31,10 +46,36 @@ class Recipe:
                 components.parse("metric", spec, ("metrics", i))
                 for i, spec in enumerate(settings.metrics)
             ]
-        for name in schema.PATH_SOURCES:
-            if (path := getattr(settings.data, name)) is not None:
-                folder = self._root.find(("data", name)).folder
-                setattr(settings.data, name, str((folder / Path(path).expanduser()).resolve()))
+            second_order = any(phase.second_order for phase in self.phases)
+            self.dtype = settings.dtype or ("float64" if second_order else "float32")
+            if second_order and self.dtype.startswith("mixed"):
+                raise InputError("second-order optimizers need float32 or float64.", ("dtype",))
+        for name in ("arrays", "idx"):
+            if (path := getattr(settings.data, name, None)) is not None:
+                setattr(settings.data, name, str(self._resolved(path, ("data", name))))
+
+    def _resolved(self, path: str, key: KeyPath) -> Path:
+        return (self._root.find(key).folder / Path(path).expanduser()).resolve()
+
+    def _find_code(self, allowed: bool) -> None:
+        for key in _CODE_KEYS:
+            section = self._root.find(key[:1]).plain()
+            if key == MODEL_CODE and isinstance(section, list) and len(section) == 1:
+                section = section[0]
+            if not isinstance(section, dict) or section.get(key[1]) is None:
+                continue
+            file, _, name = str(section[key[1]]).rpartition(":")
+            if not (file.endswith(".py") and name.isidentifier()):
+                raise InputError(f"write `{key[1]}: file.py:function`.", key)
+            if key == MODEL_CODE and len(section) > 1:
+                raise InputError("a `python` model stands alone under `model`.", key)
+            if not allowed:
+                raise InputError(
+                    f"this recipe runs the code in {file}. If you trust it, add --allow-code "
+                    "(in Python, allow_code=True).",
+                    key,
+                )
+            self.code[key] = Code(self._resolved(file, key), name, key)
 
     @contextlib.contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -46,16 +87,46 @@ class Recipe:
                 raise
             raise self._root.find(error.key).error(str(error)) from error.__cause__
 
-    def written(self, loss: Component) -> dict[str, Any]:
+    def written(self, loss: Component | None) -> dict[str, Any]:
         """An equivalent recipe that leaves nothing to defaults, bases or the working folder."""
-        plain = self.settings.model_dump() | {
-            "data": self.settings.data.model_dump(exclude_none=True),
+        plain: dict[Any, Any] = self.settings.model_dump() | {
+            "dtype": self.dtype,
             "model": [item.written() for item in self.layers.items],
-            "loss": loss.written(),
+            "loss": loss and loss.written(),
             "metrics": [metric.written() for metric in self.metrics],
-            "train": [phase.written() for phase in self.phases],
+            "train": [_without_blanks(phase.written()) for phase in self.phases],
         }
-        return {key: value for key, value in plain.items() if value is not None}
+        for (section, name), code in self.code.items():
+            others = {} if section == "model" else plain[section]
+            plain[section] = others | {name: f"{code.path}:{code.name}"}
+        for section in ("data", "residuals"):
+            plain[section] = plain[section] and _without_blanks(plain[section])
+        return _without_blanks(plain)
+
+
+def _without_blanks(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if value is not None}
+
+
+def _check_sections(settings: schema.Settings) -> None:
+    """A recipe has `task` and `data`, or `residuals`."""
+    if settings.residuals is None:
+        for name in ("task", "data"):
+            if getattr(settings, name) is None:
+                raise InputError(f"`{name}` is missing.", ())
+    else:
+        for name in ("task", "data", "loss", "metrics", "initialize"):
+            if getattr(settings, name):
+                raise InputError(f"`{name}` does not go with `residuals`. Remove it.", (name,))
+    for i, phase in enumerate(settings.train):
+        if phase.resample_every and not (settings.residuals and settings.residuals.points):
+            raise InputError(
+                "`resample_every` needs `residuals.points`.", ("train", i, "resample_every")
+            )
+        if settings.residuals and phase.batch_size not in (None, "full"):
+            raise InputError("`residuals` are always one batch.", ("train", i, "batch_size"))
+        if settings.residuals:
+            phase.batch_size = "full"
 
 
 def _validated(root: Node) -> schema.Settings:
@@ -68,7 +139,11 @@ def _validated(root: Node) -> schema.Settings:
 
 
 def _section(key: KeyPath) -> type[schema.Section]:
-    sections: dict[str, type[schema.Section]] = {"data": schema.Data, "train": schema.Phase}
+    sections: dict[str, type[schema.Section]] = {
+        "data": schema.Data,
+        "residuals": schema.Residuals,
+        "train": schema.Phase,
+    }
     return sections.get(str(key[0]), schema.Settings) if key else schema.Settings
 
 
@@ -77,7 +152,7 @@ def _explained(error: Any) -> str:
     known = list(_section(key[:-1]).model_fields)
     if error["type"] == "extra_forbidden":
         homes = [name for name in ("data", "train") if key[-1] in _section((name,)).model_fields]
-        if homes:
+        if homes and key[-1] != "python":
             return f"'{key[-1]}' belongs under `{homes[0]}`."
         if len(key) > 1 and key[-1] in schema.Settings.model_fields:
             return f"'{key[-1]}' belongs at the top level, not indented under `{key[0]}`."

@@ -1,30 +1,57 @@
 """Builds a recipe's model: scaling, the hidden layers and the output."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 
 from .. import keras_internals, seeds
-from ..data.dataset import Dataset
-from ..data.scaling import Scaling
 from ..errors import InputError, KeyPath
 from . import components
 from .components import Component
-from .loading import Recipe
-from .task import Task
+from .loading import MODEL_CODE, Recipe
 
 MAX_WEIGHTS = 500_000_000
 
 
-def build(recipe: Recipe, data: Dataset, task: Task) -> keras.Model:
-    """A model that takes the data as they were read, and predicts in the targets' units."""
+def build(
+    recipe: Recipe,
+    inputs: keras.KerasTensor,
+    output: Callable[[], keras.Layer],
+    before: Sequence[keras.Layer] = (),
+    after: Sequence[keras.Layer] = (),
+) -> keras.Model:
+    """The recipe's hidden layers and `output()`, or its own whole model, between fixed layers."""
+    chain = _Chain(inputs)
+    for layer in before:
+        chain.add(layer, ("data",))
+    if MODEL_CODE in recipe.code:
+        with seeds.scope(seeds.derive(recipe.settings.seed, "model")):
+            model = recipe.code[MODEL_CODE]()
+            if not isinstance(model, keras.Layer):
+                raise InputError(
+                    f"the function must return a Keras model, not {model!r:.60}.", MODEL_CODE
+                )
+            chain.add(model, MODEL_CODE)
+        if chain.output.shape[1:] != (output().units,):
+            raise InputError(
+                f"the model's output must have shape ({output().units},), "
+                f"not {chain.output.shape[1:]}.",
+                MODEL_CODE,
+            )
+    else:
+        _add_hidden(chain, recipe)
+        with seeds.scope(seeds.derive(recipe.settings.seed, "output")):
+            chain.add(output(), ("task",))
+    for layer in after:
+        chain.add(layer, ("task",))
+    with components.blaming(("model",), "model"):
+        return keras.Model(chain.input, chain.output, name="model")
+
+
+def _add_hidden(chain: "_Chain", recipe: Recipe) -> None:
     hidden = list(recipe.layers)
-    takes_ids = any(c.entry.cls is keras.layers.Embedding for c in hidden)
-    chain = _Chain(data.train.x.shape[1:], "int32" if takes_ids else None)
-    if recipe.settings.data.scale and not takes_ids:
-        chain.add(Scaling.of(data.train.x, data.feature_axis).layer("scaling"), ("data",))
     # A layer's seed follows from how many layers with random weights precede it, so that adding
     # dropout, a normalisation or an activation leaves the other layers' weights as they were.
     drawn = 0
@@ -42,11 +69,6 @@ def build(recipe: Recipe, data: Dataset, task: Task) -> keras.Model:
         drawn += bool(has_random_weights)
         with seeds.scope(seeds.derive(recipe.settings.seed, *place)):
             chain.add(component.with_default(name=next(names)).build(), component.key)
-    with seeds.scope(seeds.derive(recipe.settings.seed, "output")):
-        for layer in task.output_layers():
-            chain.add(layer, ("task",))
-    with components.blaming(("model",), "model"):
-        return keras.Model(chain.input, chain.output, name="model")
 
 
 def _names(hidden: list[Component]) -> Iterator[str]:
@@ -58,11 +80,17 @@ def _names(hidden: list[Component]) -> Iterator[str]:
         yield f"{stem}_{counts[stem]}"
 
 
+def _rank_wanted_by(layer: keras.Layer) -> int:
+    return (
+        getattr(layer.input_spec, "ndim", None) or getattr(layer.input_spec, "min_ndim", None) or 0
+    )
+
+
 class _Chain:
     """Layers called one after another on a symbolic input."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: str | None) -> None:
-        self.input = self.output = keras.Input(shape, dtype=dtype, name="input")
+    def __init__(self, inputs: keras.KerasTensor) -> None:
+        self.input = self.output = inputs
         self._names = {"input"}
         self._weights = 0
 
@@ -72,11 +100,16 @@ class _Chain:
         self._names.add(layer.name)
         x = self._fitted_to(layer)
         subject = f"{layer.name} on inputs of shape {x.shape[1:]}"
+        if len(x.shape) == 2 and _rank_wanted_by(layer) > 2:
+            raise InputError(f"{subject}: it needs more axes. Put a `reshape` before it.", key)
         with components.blaming(key, subject), keras_internals.deferring_variables():
             self.output = layer(x)
             self._weights += layer.count_params()
             if self._weights > MAX_WEIGHTS:
                 raise InputError(f"a model may have at most {MAX_WEIGHTS:,} weights.", key)
+        with components.blaming(key, f"the constraint of {layer.name}"):
+            for weight in (w for w in layer.weights if w.constraint is not None):
+                weight.constraint(weight)
         if not isinstance(self.output, keras.KerasTensor) or 0 in self.output.shape:
             raise InputError(f"{subject} must give one output that is not empty.", key)
 
@@ -86,8 +119,6 @@ class _Chain:
         rank = len(x.shape)
         if type(layer) is keras.layers.Dense and rank > 2:
             return keras.layers.Flatten(dtype=layer.dtype_policy, name=f"{layer.name}_rows")(x)
-        spec = layer.input_spec
-        wanted = getattr(spec, "ndim", None) or getattr(spec, "min_ndim", None)
-        if wanted == 4 and rank == 3 and x.shape[1:] == self.input.shape[1:]:
+        if _rank_wanted_by(layer) == 4 and rank == 3 and x.shape[1:] == self.input.shape[1:]:
             return keras.layers.Reshape((*x.shape[1:], 1), name=f"{layer.name}_channel")(x)
         return x

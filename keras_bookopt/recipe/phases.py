@@ -5,8 +5,12 @@ from typing import Any
 
 import keras
 
+from .. import checks, keras_internals
 from ..errors import InputError, KeyPath, suggestion
+from ..layers import BatchNorm
+from ..optimizers.second_order.driver import SecondOrderOptimizer
 from ..training import hooks
+from ..training.sources import DEFAULT_BATCH_SIZE
 from . import catalogue, components, schema
 from .components import Component
 
@@ -27,7 +31,20 @@ class Phase:
                 entry, given = catalogue.Entry(name, callback), None if given is True else given
                 callbacks[name] = components.with_arguments(entry, given, (*key, name))
         optimizer = components.parse("optimizer", settings.optimizer, (*key, "optimizer"))
-        return cls(settings, optimizer, callbacks, key)
+        phase = cls(settings, optimizer, callbacks, key)
+        settings.batch_size = settings.batch_size or (
+            "full" if phase.second_order else DEFAULT_BATCH_SIZE
+        )
+        return phase
+
+    @property
+    def second_order(self) -> bool:
+        return issubclass(self.optimizer.entry.cls, SecondOrderOptimizer)
+
+    @property
+    def uses_all_data(self) -> bool:
+        stopping = self.callbacks.get("early_stopping")
+        return stopping is not None and stopping.arguments.get("then") is not None
 
     def written(self) -> dict[str, Any]:
         callbacks = {name: c.written_arguments() for name, c in self.callbacks.items()}
@@ -36,16 +53,29 @@ class Phase:
 
     def check(self, model: keras.Model, logs: list[str]) -> None:
         """Finds now what would otherwise fail when the phase begins."""
-        names = [layer.name for layer in model.layers if layer.weights]
+        layers = keras_internals.all_layers(model)[1:]
+        names = [layer.name for layer in layers if layer.weights]
         for position, name in enumerate(self.settings.freeze):
             if name not in names:
                 raise InputError(
                     f"no layer with weights is named '{name}'. {suggestion(name, names)}",
                     (*self.key, "freeze", position),
                 )
-        if all(x.name in self.settings.freeze or not x.trainable_weights for x in model.layers):
+        frozen = {id(w) for x in layers if x.name in self.settings.freeze for w in x.weights}
+        learning = [weight for weight in model.trainable_weights if id(weight) not in frozen]
+        if not learning:
             raise InputError("every layer is frozen, so nothing can learn.", (*self.key, "freeze"))
+        if self.settings.batch_size == 1:
+            for layer in layers:
+                if isinstance(layer, BatchNorm) and len(layer.input.shape) == 2:
+                    raise InputError(
+                        "batch norm needs more than one row in a batch.", (*self.key, "batch_size")
+                    )
         optimizer = self.optimizer.build()
+        with components.blaming(self.optimizer.key, self.optimizer.entry.name):
+            checks.number("learning_rate", float(optimizer.learning_rate), at_least=0)
+            if hasattr(optimizer, "check_weights"):
+                optimizer.check_weights(learning)
         for name, component in self.callbacks.items():
             callback = component.build()
             with components.blaming(component.key, name):

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-SOURCES = ("dataset", "arrays", "idx")
-PATH_SOURCES = ("arrays", "idx")
+SOURCES = ("dataset", "arrays", "idx", "python")
 
 
 def _not_a_truth_value(value: Any) -> Any:
@@ -42,6 +41,8 @@ class Data(Section):
     """An .npz file with `x` and `y`."""
     idx: str | None = None
     """A folder of MNIST-format files."""
+    python: str | None = None
+    """file.py:name of a function that returns `(x, y)`."""
     validation: Share = 0.2
     """The share of the rows, test rows aside, to validate on."""
     test: Share = 0.0
@@ -56,12 +57,30 @@ class Data(Section):
         return self
 
 
+class Residuals(Section):
+    """A loss made of named residuals, in place of `task` and `data`."""
+
+    python: str
+    """file.py:name of a function from the model and the points to named residuals."""
+    inputs: Count
+    outputs: Count = 1
+    weights: dict[str, Annotated[float, Field(ge=0), _Number]] = {}
+    """The weight of each term's mean square; 1 unless given."""
+    points: str | None = None
+    """file.py:name of a function from a NumPy generator and the model to named arrays."""
+    report: str | None = None
+    """file.py:name of a function from the trained model to named metrics."""
+
+
 class Phase(Section):
     """Some epochs with one optimizer."""
 
     optimizer: Annotated[Any, _component("optimizer")] = "adam"
     epochs: Count
-    batch_size: Annotated[Count | Literal["full"], _Word] = 32
+    batch_size: Annotated[Count | Literal["full"] | None, _Word] = None
+    """By default 32, or all the rows for a second-order optimizer."""
+    resample_every: Count | None = None
+    """Draw the points of `residuals` again after so many epochs."""
     shuffle: bool = True
     freeze: Annotated[list[str], _Listed] = []
     """The names of layers that do not learn in this phase."""
@@ -73,19 +92,25 @@ class Settings(Section):
     """A keras_bookopt recipe."""
 
     seed: Annotated[int, Field(ge=0), _Number] = 0
-    task: Annotated[Literal["classification", "regression"], _Word]
+    task: Annotated[Literal["classification", "regression"] | None, _Word] = None
     """Adds the output layer and picks the loss."""
-    dtype: Annotated[Literal["float32", "float64", "mixed_bfloat16", "mixed_float16"], _Word] = (
-        "float32"
-    )
+    dtype: Annotated[
+        Literal["float32", "float64", "mixed_bfloat16", "mixed_float16"] | None, _Word
+    ] = None
+    """By default float32, or float64 if a phase is second order."""
     threads: Annotated[int, Field(ge=1, le=1024), _Number] | None = None
     """How many threads one operation may use. By default, one for each core."""
-    data: Data
+    data: Data | None = None
+    residuals: Residuals | None = None
     model: Annotated[list[Annotated[Any, _component("layer")]], _Listed] = []
-    """The hidden layers."""
+    """The hidden layers, or `python: file.py:name` for a whole model."""
     initialize: Annotated[list[Literal["unit_variance", "output_bias"]], _Listed] = []
     """Initial weights that depend on the data."""
     loss: Annotated[Any, _component("loss")] = None
     metrics: Annotated[list[Annotated[Any, _component("metric")]], _Listed] = []
     """Metrics besides the task's own."""
     train: Annotated[list[Phase], Field(min_length=1, max_length=100)]
+    checkpoint_every: Annotated[float, Field(ge=0), _Number] | None = None
+    """Seconds between checkpoints. By default 10, or more for a large model."""
+    tensorboard: bool = False
+    """Whether to log to the run folder's `tensorboard` too."""

@@ -1,5 +1,6 @@
 """The `task` key: the output layer, the form of the targets, the loss and the metrics."""
 
+import re
 from typing import Any
 
 import keras
@@ -18,6 +19,14 @@ _DEFAULT_LOSSES = {
     "sparse": "sparse_categorical_crossentropy",
     "one_hot": "categorical_crossentropy",
 }
+_FOR_CLASSES = (
+    "Crossentropy|Hinge|KLD|Poisson|Accuracy|AUC|Precision|Recall|IoU|F1|FBeta|Dice|Tversky"
+)
+
+
+def output_layer(units: int, activation: str | None = None) -> keras.Layer:
+    """In full precision under a mixed policy, as the loss needs."""
+    return keras.layers.Dense(units, activation, dtype=keras.config.floatx(), name="output")
 
 
 class Task:
@@ -30,18 +39,26 @@ class Task:
         if data.classes is None:
             self.form, self.units = "values", data.train.y.shape[1]
             self._scaling = Scaling.of(data.train.y, axis=-1)
+            for component in filter(None, [recipe.loss, *self._metrics]):
+                if re.search(_FOR_CLASSES, component.entry.cls.__name__):
+                    raise InputError(
+                        f"{component.entry.name} needs probabilities or positive outputs, and a "
+                        "regression's output is linear. Try mse, mae or huber.",
+                        component.key,
+                    )
         else:
             self.form = _form([*filter(None, [recipe.loss]), *self._metrics], self._classes)
             self.units = 1 if self.form == "binary" else self._classes
         default = _DEFAULT_LOSSES.get(self.form, "mse")
         self.loss_component = recipe.loss or components.parse("loss", default, ("task",))
 
-    def output_layers(self) -> list[keras.Layer]:
-        """In full precision under a mixed policy, as the loss needs."""
-        activation = {"values": None, "binary": "sigmoid"}.get(self.form, "softmax")
-        dtype = keras.config.floatx()
-        layers = [keras.layers.Dense(self.units, activation, dtype=dtype, name="output")]
-        return layers + ([self._scaling.inverse_layer("units")] if self._scaling else [])
+    def output_layer(self) -> keras.Layer:
+        return output_layer(
+            self.units, {"values": None, "binary": "sigmoid"}.get(self.form, "softmax")
+        )
+
+    def back_to_units(self) -> list[keras.Layer]:
+        return [self._scaling.layer("units", inverse=True)] if self._scaling else []
 
     def targets(self, y: np.ndarray) -> np.ndarray:
         if self.form == "one_hot":
@@ -72,6 +89,8 @@ class Task:
                 raise InputError(
                     f"two metrics are called '{name}'. Give one a `name`.", component.key
                 )
+            if "sparse_y_pred" in component.entry.parameters:
+                component = component.with_default(sparse_y_pred=False)
             named[name] = component.with_default(name=name).build()
         return list(named.values())
 
@@ -83,7 +102,7 @@ def _needs(component: Component, classes: int) -> set[str]:
         raise InputError(
             "the output layer gives probabilities. Remove `from_logits`.", component.key
         )
-    if "Sparse" in name:
+    if "Sparse" in name or name in ("IoU", "MeanIoU"):
         return {"sparse"}
     if name.startswith("Binary"):
         if classes > 2:
@@ -92,7 +111,10 @@ def _needs(component: Component, classes: int) -> set[str]:
                 component.key,
             )
         return {"binary"}
-    if any(word in name for word in ("Categorical", "OneHot", "KLD", "Cosine")) or classes > 2:
+    if (
+        any(word in name for word in ("Categorical", "OneHot", "KLD", "Cosine", "F1", "FBeta"))
+        or classes > 2
+    ):
         return {"one_hot"}
     return {"binary", "one_hot"}
 

@@ -4,27 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..recipe.loading import Recipe
-from .job import Job, prepared
+from .job import Job
+from .preparing import prepared
 
 
-def check(recipe: str | Path, overrides: Sequence[str] = ()) -> str:
+def check(recipe: str | Path, overrides: Sequence[str] = (), *, allow_code: bool = False) -> str:
     """Reads the recipe and its data, builds the model, and describes them. Writes nothing.
 
     Raises:
         InputError: With the file and line of the first fault.
     """
-    with prepared(Recipe(recipe, overrides)) as job:
-        return "\n".join(
-            [*describe_data(job), "", *_describe_model(job), "", *_describe_phases(job)]
-        )
-
-
-def describe_data(job: Job) -> list[str]:
-    data = job.data
-    words = {"train": "training", "val": "validation", "test": "test"}
-    sizes = ", ".join(f"{len(rows.x):,} {words[name]}" for name, rows in data.splits.items())
-    targets = f"{len(data.classes)} classes" if data.classes else f"{job.task.units} numeric"
-    return [f"Rows: {sizes}. Inputs: shape {data.train.x.shape[1:]}. Targets: {targets}."]
+    with prepared(Recipe(recipe, overrides, allow_code)) as job:
+        return "\n".join([*job.describe(), "", *_describe_model(job), "", *_describe_phases(job)])
 
 
 def _describe_model(job: Job) -> list[str]:
@@ -37,7 +28,7 @@ def _describe_model(job: Job) -> list[str]:
 
 
 def _describe_phases(job: Job) -> list[str]:
-    return [f"Loss: {job.task.loss_component.entry.name}."] + [
+    return [
         f"Phase {number}: {phase.optimizer.entry.name}, {phase.settings.epochs:,} epochs, "
         f"batch size {phase.settings.batch_size}{''.join(f', {c}' for c in phase.callbacks)}."
         for number, phase in enumerate(job.recipe.phases, 1)

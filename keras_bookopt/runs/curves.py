@@ -4,7 +4,7 @@ import itertools
 import math
 from pathlib import Path
 
-from .folder import Row
+from .logs import Row
 
 _PANELS_ACROSS = 3
 

@@ -1,10 +1,8 @@
-"""The files of a run folder."""
+"""The files of a run folder, and who may write to it."""
 
-import contextlib
-import csv
 import json
 import math
-import os
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +11,15 @@ from typing import Any
 import keras
 import yaml
 
+from .. import files
 from ..errors import InputError
+from . import environment
 from .progress import format_metrics
 
 FORMAT = 1
 
-Row = dict[str, float]
+# These do not change the weights; data and code that have moved are known by their hash.
+_FREE_KEYS = {"checkpoint_every", "tensorboard", "threads", "arrays", "idx"}
 
 
 @dataclass(frozen=True)
@@ -48,54 +49,97 @@ class Run:
     def summary(self) -> str:
         """How the run ended, and the saved model's metrics on each split."""
         lines = [self.message]
-        for split in ("train", "val", "test"):
-            metrics = {n: x for n, x in self.metrics.items() if n.startswith(f"{split}_")}
-            lines += [f"  {format_metrics(metrics)}"] if metrics else []
+        groups: dict[str, dict[str, float]] = {}
+        for name, value in self.metrics.items():
+            groups.setdefault(name.partition("_")[0], {})[name] = value
+        lines += [f"  {format_metrics(metrics)}" for metrics in groups.values()]
         return "\n".join([*lines, f"The model, curves and results are in {self.folder}"])
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A name to write to, which becomes `path` only once the file is whole."""
-    draft = path.with_name(f".draft-{path.name}")
+def read_json(path: Path) -> dict[str, Any] | None:
+    if not path.is_file():
+        return None
     try:
-        yield draft
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+        content = json.loads(path.read_bytes())
+        newer = content["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or not one of ours. Choose another folder.") from None
+    if newer:
+        raise InputError(f"{path} was written by a newer keras_bookopt. Upgrade to read it.")
+    return content
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> dict[str, Any]:
+    content = {"format": FORMAT, **content}
+    with files.replacing(path) as draft:
+        draft.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+    return content
+
+
+def refuse_foreign(folder: Path) -> None:
+    names = [
+        path.name for path in folder.glob("*") if not path.name.startswith((".lock", ".draft"))
+    ]
+    if names and "run.json" not in names:
+        raise InputError(f"{folder} holds files that are not a run's. Choose another --out.")
+
+
+def has_progress(folder: Path) -> bool:
+    return (folder / "result.json").exists() or any(folder.glob("checkpoints/*/state-*.npz"))
+
+
+def _changes(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            if name not in _FREE_KEYS:
+                yield from _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif _without_folder(old) != _without_folder(new):
+        yield key, old, new
+
+
+def _without_folder(value: Any) -> Any:
+    return Path(value).name if isinstance(value, str) and ".py:" in value else value
 
 
 def claim(folder: Path, recipe: dict[str, Any], data_sha256: str) -> Run | None:
-    """Starts a run in `folder`, or returns the same run if it has finished there."""
-    text = yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
-    stored, result = folder / "recipe.yaml", folder / "result.json"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()) and not (stored.exists() and stored.read_text("utf-8") == text):
-            raise InputError(f"{folder} holds other files or another run. Choose another --out.")
-        if result.exists():
-            run = Run(folder, json.loads(result.read_text("utf-8")))
-            if run.result["data_sha256"] != data_sha256:
-                raise InputError(f"{folder} holds a run on other data. Choose another --out.")
-            return run
-        stored.write_text(text, "utf-8")
-    except OSError as error:
-        raise InputError(f"Can't write to {folder}: {error.strerror}.") from None
+    """Starts, resumes or extends the run in a locked folder, or returns it if it has finished."""
+    stored = folder / "recipe.yaml"
+    record = read_json(folder / "run.json")
+    if record and has_progress(folder):
+        _refuse_another_run(folder, record, recipe, data_sha256)
+        result = read_json(folder / "result.json")
+        if result and result["epochs"] == recipe["train"][-1]["epochs"]:
+            return Run(folder, result)
+        for difference in environment.differences(record):
+            warnings.warn(f"The run may not repeat bit for bit, since {difference}.", stacklevel=2)
+    else:
+        record = {"data_sha256": data_sha256, **environment.describe()}
+    _write_json(folder / "run.json", record | {"recipe": recipe})
+    with files.replacing(stored) as draft:
+        draft.write_text(yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True), "utf-8")
     return None
 
 
-def write_history(folder: Path, history: list[Row]) -> None:
-    columns = list(dict.fromkeys(name for row in history for name in row)) or ["epoch"]
-    with replacing(folder / "history.csv") as draft, draft.open("w", newline="") as file:
-        writer = csv.DictWriter(file, columns)
-        writer.writeheader()
-        writer.writerows(history)
+def _refuse_another_run(
+    folder: Path, record: dict[str, Any], recipe: dict[str, Any], data_sha256: str
+) -> None:
+    last_epochs = f"train.{len(recipe['train']) - 1}.epochs"
+    changes = list(_changes(record["recipe"], json.loads(json.dumps(recipe)), ""))
+    if recipe.get("threads", record["threads"]) != record["threads"]:
+        changes.append(("threads", record["threads"], recipe["threads"]))
+    for key, old, new in changes:
+        if key != last_epochs or new < old:
+            raise InputError(
+                f"{folder} holds a run in which `{key}` is {old!r:.60}, not {new!r:.60}. Only the "
+                "last phase's epochs may change, upwards. For a new run, choose another --out."
+            )
+    if record["data_sha256"] != data_sha256:
+        raise InputError(f"{folder} holds a run on other data or code. Choose another --out.")
 
 
 def write_result(folder: Path, result: dict[str, Any]) -> Run:
     """JSON has no NaN, so a metric that is not finite is null."""
     metrics = {name: x if math.isfinite(x) else None for name, x in result["metrics"].items()}
-    result = {"format": FORMAT, **result, "metrics": metrics}
-    with replacing(folder / "result.json") as draft:
-        draft.write_text(json.dumps(result, indent=2) + "\n", "utf-8")
-    return Run(folder, result)
+    return Run(folder, _write_json(folder / "result.json", result | {"metrics": metrics}))

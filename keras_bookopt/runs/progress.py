@@ -29,7 +29,9 @@ class ShowProgress(Passive):
             disable=not Console().is_terminal,
         )
         self._task = self._bar.add_task(title, logs="")
-        self._epoch, self._line, self._printed = 0, "", time.monotonic()
+        self._interval = _SECONDS_BETWEEN_LINES if self._bar.disable else 0.1
+        self._epoch, self._due = 0, time.monotonic() + self._interval
+        self._last: tuple[int, Any] | None = None
 
     def __enter__(self) -> "ShowProgress":
         self._bar.start()
@@ -37,8 +39,7 @@ class ShowProgress(Passive):
 
     def __exit__(self, *failure: object) -> None:
         self._bar.live.stop()
-        if self._line:
-            print(self._line, flush=True)
+        self._show()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
@@ -48,13 +49,21 @@ class ShowProgress(Passive):
         self._bar.update(self._task, total=self.params["epochs"], completed=done)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        epochs = self.params["epochs"]
+        self._last = epoch, logs
+        if time.monotonic() >= self._due:
+            self._show()
+
+    def _show(self) -> None:
+        if self._last is None:
+            return
+        (epoch, logs), epochs = self._last, self.params["epochs"]
         title = f"{self._title} epoch {epoch + 1}/{epochs}"
-        brief = format_metrics({n: x for n, x in logs.items() if n.startswith("val_")} or logs)
-        self._bar.update(
-            self._task, description=title, total=epochs, completed=epoch + 1, logs=brief
-        )
-        self._line = f"{title}  {format_metrics(logs)}"
-        if self._bar.disable and time.monotonic() > self._printed + _SECONDS_BETWEEN_LINES:
-            print(self._line, flush=True)
-            self._line, self._printed = "", time.monotonic()
+        if self._bar.disable or not self._bar.live.is_started:
+            print(f"{title}  {format_metrics(logs)}", flush=True)
+            self._last = None
+        else:
+            brief = format_metrics({n: x for n, x in logs.items() if n.startswith("val_")} or logs)
+            self._bar.update(
+                self._task, description=title, total=epochs, completed=epoch + 1, logs=brief
+            )
+        self._due = time.monotonic() + self._interval

@@ -56,7 +56,8 @@ def train(
     **options: Any,
 ) -> None:
     """Runs the second stage through `fit`, and adds it to `history`."""
-    assert isinstance(run.training, Arrays) and isinstance(run.validation, Arrays)
+    assert isinstance(run.training, Arrays)
+    assert isinstance(run.validation, Arrays)
     assert stopping.best_epoch is not None
     model, best = run.model, stopping.best_epoch + 1 - first_epoch
     x, y, sample_weight = _joined(run.training, run.validation, options["class_weight"])

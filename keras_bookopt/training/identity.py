@@ -14,7 +14,7 @@ from .sources import Arrays, Source
 
 def _settings(item: Any) -> dict[str, Any]:
     """An object's class and plain settings. Names and drawn seeds differ between processes."""
-    config = {}
+    config: dict[str, Any] = {}
     with contextlib.suppress(NotImplementedError, AttributeError):
         config = {} if isinstance(item, keras.Model) else item.get_config()
     plain = {k: v for k, v in config.items() if isinstance(v, int | float | str | None)}

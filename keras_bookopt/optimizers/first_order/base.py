@@ -81,17 +81,20 @@ class FirstOrderOptimizer(OptimizerInternals):
         keras.optimizers.Optimizer.learning_rate.fset(self, value)
         self._exact_rate = value if isinstance(value, float) else None
 
-    def build(self, variables: Sequence[Any]) -> None:
-        if self.built:
-            return
-        variables = list(variables)
-        for weight in variables:
+    def check_weights(self, weights: Sequence[Any]) -> None:
+        for weight in weights:
             if _dtype(weight) in ("float16", "bfloat16"):
                 raise ValueError(
                     f"The weight '{getattr(weight, 'path', weight.name)}' is stored in "
                     f"{_dtype(weight)}, where small updates round away. Use the dtype policy "
                     "'mixed_float16' or 'mixed_bfloat16', which keep weights in float32."
                 )
+
+    def build(self, variables: Sequence[Any]) -> None:
+        if self.built:
+            return
+        variables = list(variables)
+        self.check_weights(variables)
         self.scalar_dtype = "float64" if "float64" in map(_dtype, variables) else "float32"
         rate = rate_setting(self)
         if isinstance(rate, keras.Variable) and rate.dtype != self.scalar_dtype:

@@ -145,7 +145,8 @@ class Damping:
 
     Args:
         metric: The diagonal matrix that the damping multiplies.
-        solve: From a damping and the number of failed trials to the step, the damping that it took, and the predicted fall.
+        solve: From a damping and the number of failed trials to the step, the damping that it
+            took, and the predicted fall.
     """
 
     def __init__(

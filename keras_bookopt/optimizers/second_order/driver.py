@@ -105,7 +105,7 @@ class SecondOrderOptimizer(OptimizerInternals):
         raise NotImplementedError
 
     def learn(self, now: Situation, control: Any, state: Any, there: Point, failed: Tensor) -> None:
-        """Updates the method's variables after a step. If it `failed`, they are to start afresh."""
+        """Updates the method's variables after a step, or resets them if it `failed`."""
 
     def new(self, name: str, *shape: int, dtype: str | None = None) -> keras.Variable:
         return self.add_variable(shape, dtype=dtype or self.dtype, name=name)

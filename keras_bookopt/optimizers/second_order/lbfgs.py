@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from ... import checks
+from ... import backend, checks
 from ...backend import Tensor
 from ...objective import Point
 from .driver import Situation
@@ -44,18 +44,18 @@ class LBFGS(LineSearchOptimizer):
 
     def direction(self, now: Situation) -> Tensor:
         s, y, rho = (ops.cast(table, self.dtype) for table in (self._s, self._y, self._rho))
-        updates = self._updates * 1
+        row, updates = backend.calculus().row, self._updates * 1
         kept = ops.minimum(updates, self._length)
 
         def backwards(age: Tensor, carried: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             q, alphas = carried
             i = (updates - 1 - age) % self._length
-            alpha = rho[i] * dot(s[i], q)
-            return q - alpha * y[i], _with_row(alphas, i, alpha)
+            alpha = row(rho, i) * dot(row(s, i), q)
+            return q - alpha * row(y, i), _with_row(alphas, i, alpha)
 
         def forwards(k: Tensor, r: Tensor) -> Tensor:
             i = (updates - kept + k) % self._length
-            return r + (alphas[i] - rho[i] * dot(y[i], r)) * s[i]
+            return r + (row(alphas, i) - row(rho, i) * dot(row(y, i), r)) * row(s, i)
 
         q, alphas = ops.fori_loop(0, kept, backwards, (now.here.g, ops.zeros_like(rho)))
         product = ops.fori_loop(0, kept, forwards, self._scale * q)

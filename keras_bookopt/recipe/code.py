@@ -1,0 +1,69 @@
+"""The functions that a recipe names as `file.py:name`. Only `--allow-code` gets this far."""
+
+import contextlib
+import functools
+import importlib.util
+import sys
+import traceback
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..errors import InputError, KeyPath, suggestion
+
+
+@functools.cache
+def _module(path: Path, source: bytes) -> ModuleType:
+    name = f"recipe_code_{zlib.crc32(bytes(path)):x}"
+    spec = importlib.util.spec_from_loader(name, None, origin=str(path))
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module.__file__ = str(path)
+    # As for a script, the file may import its neighbours.
+    sys.path.insert(0, str(path.parent))
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    finally:
+        sys.path.remove(str(path.parent))
+    return module
+
+
+@dataclass(frozen=True)
+class Code:
+    path: Path
+    name: str
+    key: KeyPath
+
+    def source(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{self.path}: {error.strerror}.", self.key) from None
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        module = _module(self.path, self.source())
+        if not callable(getattr(module, self.name, None)):
+            names = [name for name, value in vars(module).items() if callable(value)]
+            way_out = suggestion(self.name, names)
+            raise InputError(f"{self.path.name} has no function '{self.name}'. {way_out}", self.key)
+        return getattr(module, self.name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self._blaming():
+            return self._function(*args, **kwargs)
+
+    @contextlib.contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
+            place = f"{self.path.name}:{lines[-1] if lines else self.name}"
+            raise InputError(f"{place} raised {type(error).__name__}: {error}", self.key) from error

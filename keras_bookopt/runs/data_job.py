@@ -1,0 +1,176 @@
+"""A job that fits a model to data."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from .. import seeds
+from ..data import dataset, sources
+from ..data.dataset import Dataset
+from ..data.scaling import Scaling
+from ..errors import InputError
+from ..recipe import components, network
+from ..recipe.loading import MODEL_CODE, Recipe
+from ..recipe.phases import Phase
+from ..recipe.schema import SOURCES
+from ..recipe.task import Task
+from ..training.fit import fit
+from ..training.from_data import initialize_output_bias, initialize_unit_variance
+from ..training.history import History
+from ..training.statistics import recompute_batch_norm
+from .job import Job
+
+_EVALUATION_ROWS = 1024
+
+
+class DataJob(Job):
+    """Its model takes the data as they were read, and predicts in the targets' units."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.data = data = _read(recipe)
+        self.task = task = Task(recipe, data)
+        self.loss_component, self.classes = task.loss_component, data.classes
+        assert recipe.settings.data is not None
+        kinds = {component.entry.cls: component for component in reversed(list(recipe.layers))}
+        embedding = kinds.get(keras.layers.Embedding)
+        if embedding is not None:
+            _check_ids(data, embedding)
+        # Scaling would spoil ids, and the padding value that a mask looks for.
+        scales = recipe.settings.data.scale and not embedding and keras.layers.Masking not in kinds
+        before = [Scaling.of(data.train.x, data.feature_axis).layer("scaling")] if scales else []
+        inputs = keras.Input(
+            data.train.x.shape[1:], dtype="int32" if embedding else None, name="input"
+        )
+        super().__init__(
+            recipe, network.build(recipe, inputs, task.output_layer, before, task.back_to_units())
+        )
+        self._validates = not any(phase.uses_all_data for phase in recipe.phases)
+        for phase in recipe.phases[:-1]:
+            if phase.uses_all_data:
+                raise InputError(
+                    "only the last phase may train on the validation rows.",
+                    (*phase.key, "early_stopping", "then"),
+                )
+
+    def arrays(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        rows = self.data.splits[split]
+        return rows.x, self.task.targets(rows.y)
+
+    def inputs(self) -> list[np.ndarray]:
+        return [array for rows in self.data.splits.values() for array in rows]
+
+    def describe(self) -> list[str]:
+        data, words = self.data, {"train": "training", "val": "validation", "test": "test"}
+        sizes = ", ".join(f"{len(rows.x):,} {words[name]}" for name, rows in data.splits.items())
+        targets = f"{len(data.classes)} classes" if data.classes else f"{self.task.units} numeric"
+        return [
+            f"Rows: {sizes}. Inputs: shape {data.train.x.shape[1:]}. Targets: {targets}. "
+            f"Loss: {self.task.loss_component.entry.name}."
+        ]
+
+    def log_names(self) -> list[str]:
+        """Trying the loss and the metrics on two rows finds those that do not fit."""
+        x, y = self.data.train
+        with components.blaming(("model",), "model"):
+            prediction, target = self.model(x[:2]), self.task.targets(y[:2])
+        if self.classes and MODEL_CODE in self.recipe.code:
+            p = np.asarray(prediction, float)
+            if (
+                p.min() < 0
+                or p.max() > 1
+                or (p.shape[1] > 1 and not np.allclose(p.sum(1), 1, atol=0.02))
+            ):
+                raise InputError(
+                    "the model must end in a softmax, or for one output a sigmoid.", MODEL_CODE
+                )
+        with components.blaming(self.task.loss_component.key, "loss"):
+            if np.ndim(self.task.loss()(target, prediction)):
+                raise ValueError("its `reduction` must give one number.")
+        names = ["loss"]
+        for metric in self.task.metrics():
+            with components.blaming(("metrics",), metric.name):
+                if np.ndim(metric(target, prediction)):
+                    raise ValueError("it must give one number. Try `average: macro`.")
+            names.append(metric.name)
+        return names + [f"val_{name}" for name in names if self.data.validation is not None]
+
+    def initialize(self) -> None:
+        settings, (x, y) = self.recipe.settings, self.data.train
+        with components.blaming(("initialize",), "initialize"):
+            if "unit_variance" in settings.initialize:
+                rng = np.random.default_rng(seeds.derive(settings.seed, "initialize"))
+                initialize_unit_variance(self.model, x[rng.permutation(len(x))[:_EVALUATION_ROWS]])
+            if "output_bias" in settings.initialize:
+                output = self.model.get_layer("output")
+                initialize_output_bias(output, self.task.output_layer_targets(y))
+
+    def train(self, phase: Phase, seed: int, **options: Any) -> History:
+        self.freeze(phase)
+        optimizer = phase.optimizer.build()
+        # Keras's own wrapping is not saved with the model.
+        if self.recipe.dtype == "mixed_float16":
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        self.model.compile(optimizer, self.task.loss(), metrics=self.task.metrics())
+        size = phase.settings.batch_size
+        batch_size = size if isinstance(size, int) else len(self.data.train.x)
+        return fit(
+            self.model,
+            *self.arrays("train"),
+            batch_size=batch_size,
+            epochs=phase.settings.epochs,
+            validation_data=self.arrays("val") if self.data.validation else None,
+            validation_batch_size=max(batch_size, _EVALUATION_ROWS),
+            shuffle=phase.settings.shuffle,
+            seed=seed,
+            verbose=0,
+            **options,
+        )
+
+    def finish(self) -> None:
+        x = self.data.train.x
+        if not self._validates:
+            x = np.concatenate([x, self.data.splits["val"].x])
+        recompute_batch_norm(self.model, x)
+
+    def metrics(self) -> dict[str, float]:
+        """Validation rows that were trained on in the end are no longer reported."""
+        return {
+            f"{split}_{name}": float(value)
+            for split in self.data.splits
+            if split != "val" or self._validates
+            for name, value in self.model.evaluate(
+                *self.arrays(split), batch_size=_EVALUATION_ROWS, verbose=0, return_dict=True
+            ).items()
+        }
+
+
+def _check_ids(data: Dataset, embedding: components.Component) -> None:
+    for x, _ in data.splits.values():
+        limit = embedding.arguments["input_dim"]
+        if isinstance(limit, int) and (x.min() < 0 or x.max() >= limit or (x % 1).any()):
+            raise InputError(
+                f"embedding takes whole numbers from 0 to {limit - 1}, but the inputs run from "
+                f"{x.min():g} to {x.max():g}{', with fractions' * bool((x % 1).any())}.",
+                embedding.key,
+            )
+
+
+def _read(recipe: Recipe) -> Dataset:
+    settings: Any = recipe.settings
+    source = next(name for name in SOURCES if getattr(settings.data, name) is not None)
+    try:
+        if source == "python":
+            contents = sources.from_returned(recipe.code["data", "python"]())
+        else:
+            contents = sources.READERS[source](getattr(settings.data, source))
+        return dataset.prepare(
+            contents,
+            classify=settings.task == "classification",
+            validation=settings.data.validation,
+            test=settings.data.test,
+            seed=settings.seed,
+        )
+    except InputError as error:
+        error.key = error.key or ("data", source)
+        raise

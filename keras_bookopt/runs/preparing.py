@@ -1,0 +1,39 @@
+"""From a recipe to a job that has passed every check short of training."""
+
+import contextlib
+import importlib.util
+from collections.abc import Iterator
+
+from .. import backend
+from ..errors import InputError
+from ..precision import precision
+from ..recipe.loading import Recipe
+from .data_job import DataJob
+from .job import Job
+from .residual_job import ResidualJob
+
+
+@contextlib.contextmanager
+def prepared(recipe: Recipe, recorded_threads: int | None = None) -> Iterator[Job]:
+    """Holds the recipe's precision for as long as the job is in use."""
+    with recipe.locating_errors(), precision(recipe.dtype):
+        _use_threads(recipe.settings.threads or recorded_threads)
+        if recipe.settings.tensorboard and importlib.util.find_spec("tensorboard") is None:
+            raise InputError("this needs TensorBoard: pip install tensorboard.", ("tensorboard",))
+        job = ResidualJob(recipe) if recipe.settings.residuals else DataJob(recipe)
+        logs = job.log_names()
+        for phase in recipe.phases:
+            phase.check(job.model, logs)
+        yield job
+
+
+def _use_threads(count: int | None) -> None:
+    if count is not None and count != backend.compiler().threads():
+        try:
+            backend.compiler().use_threads(count)
+        except RuntimeError:
+            raise InputError(
+                f"TensorFlow has already started with {backend.compiler().threads()} threads, and "
+                f"this run uses {count}. Run it in a new process.",
+                ("threads",),
+            ) from None

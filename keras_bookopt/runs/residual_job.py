@@ -1,0 +1,89 @@
+"""A job that drives a user's named residuals to zero, as a physics-informed network does."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from .. import seeds
+from ..errors import InputError
+from ..objective import ResidualObjective
+from ..recipe import components, network, task
+from ..recipe.loading import Recipe
+from ..recipe.phases import Phase
+from ..training import minimize
+from ..training.history import History
+from ..training.problem import Problem
+from .job import Job
+
+_FUNCTION, _POINTS, _REPORT = (("residuals", name) for name in ("python", "points", "report"))
+
+
+class ResidualJob(Job):
+    def __init__(self, recipe: Recipe) -> None:
+        assert recipe.settings.residuals is not None
+        self._section = section = recipe.settings.residuals
+        inputs = keras.Input((section.inputs,), name="input")
+        super().__init__(
+            recipe, network.build(recipe, inputs, lambda: task.output_layer(section.outputs))
+        )
+        drawn = self._draw(seeds.derive(recipe.settings.seed, "points"))
+        self._points = {
+            name: keras.Variable(array, dtype=keras.config.floatx(), trainable=False)
+            for name, array in drawn.items()
+        }
+        with components.blaming(("residuals", "weights"), "residuals"):
+            self._terms = minimize.measure(self._objective())[1]
+
+    def _draw(self, seed: int) -> Mapping[str, Any]:
+        if _POINTS not in self.recipe.code:
+            return {}
+        points = self.recipe.code[_POINTS](np.random.default_rng(seed), self.model)
+        if not isinstance(points, Mapping):
+            raise InputError("the function must return a dict of arrays.", _POINTS)
+        return points
+
+    def _objective(self) -> ResidualObjective:
+        def residuals() -> Any:
+            points = {name: variable * 1 for name, variable in self._points.items()}
+            return self.recipe.code[_FUNCTION](self.model, **points)
+
+        return ResidualObjective(residuals, self.model.trainable_weights, self._section.weights)
+
+    def inputs(self) -> list[np.ndarray]:
+        return []
+
+    def describe(self) -> list[str]:
+        terms = (f"{name} (weight {self._section.weights.get(name, 1):g})" for name in self._terms)
+        points = ", ".join(f"{name} {tuple(v.shape)}" for name, v in self._points.items())
+        return [f"Residuals: {', '.join(terms)}. Points: {points or 'none'}."]
+
+    def log_names(self) -> list[str]:
+        return ["loss"]
+
+    def train(self, phase: Phase, seed: int, **options: Any) -> History:
+        def resample(step: int) -> None:
+            with components.blaming(_POINTS, "points"):
+                for name, array in self._draw(seeds.derive(seed, "points", step)).items():
+                    self._points[name].assign(array)
+
+        self.freeze(phase)
+        every = phase.settings.resample_every
+        problem = Problem(self._objective, self.model.trainable_weights, owner=self.model)
+        problem.compile(phase.optimizer.build())
+        return minimize.fit_problem(
+            problem,
+            phase.settings.epochs,
+            resample=resample if every else None,
+            resample_every=every,
+            **options,
+        )
+
+    def metrics(self) -> dict[str, float]:
+        loss, terms = minimize.measure(self._objective())
+        metrics = {"loss": loss} | {f"loss_{name}": value for name, value in terms.items()}
+        if _REPORT in self.recipe.code:
+            with components.blaming(_REPORT, "report"):
+                metrics |= {k: float(v) for k, v in self.recipe.code[_REPORT](self.model).items()}
+        return metrics
