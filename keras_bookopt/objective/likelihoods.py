@@ -28,10 +28,14 @@ class _Reduction(keras.Loss):
         return y_true
 
 
+def _setting(loss: keras.Loss, name: str, default: Any) -> Any:
+    return loss.get_config().get(name, default)
+
+
 def _kind(loss: keras.Loss) -> str:
     loss = loss.loss if isinstance(loss, InStandardUnits) else loss
     kind = _KINDS.get(type(loss)) or _KINDS.get(getattr(loss, "fn", None))
-    if kind is None or (kind == "softmax" and getattr(loss, "axis", -1) != -1):
+    if kind is None or (kind == "softmax" and _setting(loss, "axis", -1) != -1):
         raise ValueError(
             "LevenbergMarquardt works with mean squared error and cross-entropy, not with "
             f"'{loss.name}'. Use SSBroyden or LBFGS, or give `least_squares` your residuals."
@@ -65,7 +69,7 @@ def _outputs(model: keras.Model, prediction: Any) -> list[tuple[keras.Loss, floa
 
 
 def _mean(loss: keras.Loss, output: Tensor) -> Tensor:
-    if not getattr(loss, "from_logits", False):
+    if not _setting(loss, "from_logits", False):
         return output
     return ops.softmax(output) if _kind(loss) == "softmax" else ops.sigmoid(output)
 
