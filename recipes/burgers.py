@@ -5,6 +5,7 @@ It starts from u = -sin(pi x), is 0 at both ends, and forms a steep front at x =
 
 import numpy as np
 import tensorflow as tf
+from scipy import stats
 
 VISCOSITY = 0.01 / np.pi
 
@@ -18,15 +19,15 @@ def exact(x, t):
 
 
 def points(rng, model):
-    """Half of the inner points crowd around the front."""
-    n = 3000
-    x = np.r_[rng.uniform(-1, 1, n // 2), rng.laplace(0, 0.02, n // 2).clip(-1, 1)]
-    t = np.r_[rng.uniform(0, 1, n // 2), rng.uniform(0.15, 1, n // 2)]
-    along = np.linspace(0, 1, 100)
+    """A Sobol sequence, spread along x so that half of the points crowd around the front."""
+    quantile, t = stats.qmc.Sobol(2, seed=rng).random(2048).T
+    grid = np.linspace(-1, 1, 4001)
+    shares = (stats.uniform(-1, 2).cdf(grid) + stats.laplace(0, 0.02).cdf(grid)) / 2
+    x = np.interp(quantile, shares, grid)
     return {
         "inside": np.c_[x, t],
-        "start": np.c_[np.linspace(-1, 1, 200), np.zeros(200)],
-        "ends": np.c_[np.repeat([-1, 1], 100), np.tile(along, 2)],
+        "start": np.c_[np.linspace(-1, 1, 100), np.zeros(100)],
+        "ends": np.c_[np.repeat([-1, 1], 50), np.tile(np.linspace(0, 1, 50), 2)],
     }
 
 

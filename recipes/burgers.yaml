@@ -5,9 +5,9 @@ residuals:
   points: burgers.py:points
   report: burgers.py:report
   inputs: 2
-  weights: {pde: 1, initial: 100, boundary: 100}
+  weights: {pde: 1, initial: 1, boundary: 1}
 model:
   - repeat: {times: 4, layers: [dense: {units: 20, activation: tanh}]}
 train:
   - {optimizer: adam, epochs: 200}
-  - {optimizer: ssbroyden, epochs: 5000}
+  - {optimizer: ssbroyden, epochs: 9500, resample_every: 1000}

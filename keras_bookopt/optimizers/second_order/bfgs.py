@@ -16,7 +16,7 @@ from keras import ops
 from ... import backend
 from ...backend import Tensor
 from ...objective import Point
-from .controls import Bracket
+from .controls import Bracket, WolfeSearch
 from .driver import Situation
 from .line_search import LineSearchOptimizer, first_guess, steepest_descent
 from .numerics import choose, dot, finite, limits
@@ -33,7 +33,13 @@ class DenseQuasiNewton(LineSearchOptimizer):
     def add_state(self) -> None:
         self.inverse_hessian = self.new("inverse_hessian", self.size, self.size)
         self._product = self.new("inverse_hessian_times_gradient", self.size)
+        self._fall = self.new("last_fall")
         self._updates = self.new("updates", dtype="int32")
+
+    def control(self, now: Situation) -> WolfeSearch:
+        # `H` errs on the large side, so that the whole step would often be a wasted evaluation.
+        last_fall = choose(now.same & (self._updates > 0), self._fall * 1, 0.0)
+        return WolfeSearch(now.here, self.direction(now), self.c1, self.c2, last_fall)
 
     def _times(self, vector: Tensor) -> Tensor:
         return backend.calculus().matvec(self.inverse_hessian.value, vector)
@@ -49,6 +55,7 @@ class DenseQuasiNewton(LineSearchOptimizer):
         g, fresh = now.here.g, ops.equal(self._updates, 0)
         s, y = there.w - now.here.w, there.g - g
         ys = dot(y, s)
+        self._fall.assign(now.here.f - there.f)
         # The first estimate errs on the large side, which these updates are quicker to correct.
         guess = first_guess(now)
         start = guess * ops.maximum(dot(s, s / guess) / ys, 1)

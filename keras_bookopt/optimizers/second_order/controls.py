@@ -64,12 +64,19 @@ def _cubic_minimum(a: Probe, b: Probe) -> Tensor:
 class WolfeSearch:
     """Finds a step that meets the strong Wolfe conditions (Nocedal and Wright, section 3.5)."""
 
-    def __init__(self, here: Point, direction: Tensor, c1: float, c2: float) -> None:
+    def __init__(
+        self, here: Point, direction: Tensor, c1: float, c2: float, last_fall: Tensor = None
+    ) -> None:
+        """The first trial is `direction`, or less if that promises far more than `last_fall`."""
         slope = dot(here.g, direction)
         self._usable = finite(slope) & (slope <= 0) & ops.any(ops.not_equal(direction, 0))
         self._here, self._c1, self._c2 = here, c1, c2
         self.direction = choose(self._usable, direction, 0.0)
-        self._slope = slope
+        self._slope, self._first = slope, ops.ones_like(slope)
+        if last_fall is not None:
+            # Nocedal and Wright, eq. 3.60: the minimum of a parabola that falls as far again.
+            modest = ops.clip(2.02 * last_fall / -slope, 0.05, 1)
+            self._first = choose((last_fall > 0) & finite(modest), modest, 1.0)
         # The shortest step that changes a weight.
         moves = ops.abs(self.direction) / (ops.abs(here.w) + float(limits(slope).tiny) ** 0.5)
         self._shortest = float(limits(slope).eps) / 2 / ops.max(moves)
@@ -77,7 +84,7 @@ class WolfeSearch:
     def start(self) -> Bracket:
         zero, slope = constant(0.0, self._slope), self._slope
         far = Probe(constant(float("inf"), slope), zero, zero)
-        return Bracket(zero + 1, Probe(zero, zero, slope), far, _counter(), ~self._usable, _no())
+        return Bracket(self._first, Probe(zero, zero, slope), far, _counter(), ~self._usable, _no())
 
     def step(self, state: Bracket) -> tuple[Tensor, Bracket]:
         return state.length * self.direction, state
