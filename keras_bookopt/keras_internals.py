@@ -193,3 +193,7 @@ def deferring_variables() -> Iterator[None]:
         except BaseException:
             global_state.set_global_attribute("uninitialized_variables", [])
             raise
+
+
+def loss_weights(model: keras.Model) -> Any:
+    return model._compile_config.config.get("loss_weights")

@@ -28,9 +28,15 @@ train:
     "convolution": """
 task: classification
 data: {dataset: digits}
-model: [reshape: [8, 8, 1], conv2d: {filters: 4, kernel_size: 3}, batch_norm, relu, dropout: {keep_prob: 0.8}]
+model:
+  - reshape: [8, 8, 1]
+  - conv2d: {filters: 4, kernel_size: 3}
+  - batch_norm
+  - relu
+  - dropout: {keep_prob: 0.8}
 train:
-  optimizer: {nesterov: {learning_rate: {linear_decay: {initial_learning_rate: 0.01, decay_steps: 999}}}}
+  optimizer:
+    nesterov: {learning_rate: {linear_decay: {initial_learning_rate: 0.01, decay_steps: 999}}}
   batch_size: 16
   epochs: 16
 """,
@@ -80,13 +86,13 @@ def kill_somewhere(process, out, rng):
             if name.startswith(pattern)
         }
 
-    saved, stages = names("state-"), names(("phase-", "all-data"))
+    saved, stages = names("state-0"), names(("phase-", "state-all-data"))
     moment = rng.choices(["at random", "in a write", "between stages"], [3, 2, 1])[0]
-    wait_for(process, lambda: names("state-") - saved)
+    wait_for(process, lambda: names("state-0") - saved)
     if moment == "between stages" and len(stages) < 2:
         wait_for(
             process,
-            lambda: len(names(("phase-", "all-data"))) > 1 or (out / "model.keras").exists(),
+            lambda: len(names(("phase-", "state-all-data"))) > 1 or (out / "model.keras").exists(),
         )
     else:
         time.sleep(rng.uniform(0, 0.5))

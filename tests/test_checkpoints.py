@@ -155,3 +155,33 @@ def test_minimize_resumes_with_its_curvature_and_its_points(tmp_path, kind):
 
     solve(7, tmp_path)
     assert solve(14, tmp_path) == solve(14, None)
+
+
+def test_a_changed_function_penalty_or_data_variable_is_refused(tmp_path):
+    w, data = keras.Variable(0.0), keras.Variable(1.0)
+
+    def solve(weight):
+        terms = lambda: {"a": w - data, "b": w - 3}  # noqa: E731
+        bookopt.least_squares(
+            terms, [w], weights={"b": weight}, checkpoint_dir=tmp_path / "a", jit_compile=False
+        )
+
+    solve(1)
+    with pytest.raises(bookopt.InputError, match="the function"):
+        solve(100)
+    data.assign(5)
+    with pytest.raises(bookopt.InputError, match="variables that the function reads"):
+        solve(1)
+    assert data.numpy() == 5
+
+    def fit(l2):
+        model = network(
+            opt.SGD(), keras.layers.Dense(2, kernel_regularizer=keras.regularizers.L2(l2))
+        )
+        bookopt.fit(
+            model, *regression(), checkpoint_dir=tmp_path / "b", jit_compile=False, verbose=0
+        )
+
+    fit(0.1)
+    with pytest.raises(bookopt.InputError, match="the model"):
+        fit(0.2)

@@ -124,3 +124,10 @@ def test_tensorboard_gets_each_epoch_once(tmp_path):
     assert [event.step for event in events] == [1, 2, 3, 4]
     logged = [event.tensor_proto.float_val[0] for event in events]
     assert logged == pytest.approx([float(row["val_loss"]) for row in history_of(run)])
+
+
+def test_a_lost_model_is_made_again_from_the_checkpoint(tmp_path):
+    run = train(tmp_path)
+    (run.folder / "model.keras").unlink()
+    assert train(tmp_path).result["weights_sha256"] == run.result["weights_sha256"]
+    assert (run.folder / "model.keras").exists()

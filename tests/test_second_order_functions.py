@@ -317,3 +317,28 @@ def test_levenberg_marquardt_reaches_nists_certified_values(name):
     for start in (0, 1):
         digits, result = nist.solve(name, start, opt.LevenbergMarquardt(), jit_compile=False)
         assert (digits >= 6, result.status) == (True, "converged")
+
+
+@pytest.mark.parametrize("kind", [opt.LBFGS, opt.SSBroyden, opt.Newton])
+def test_one_optimizer_serves_a_changed_function(kind):
+    w, optimizer = variable([0.0, 0.0]), kind()
+    for mu in (1.0, 100.0):
+        result = bookopt.minimize(
+            lambda mu=mu: ops.sum(ops.cosh(w)) + mu * (ops.sum(w) - 2) ** 2,
+            [w],
+            optimizer,
+            jit_compile=False,
+        )
+        root = scipy.optimize.brentq(
+            lambda a, mu=mu: np.sinh(a) + 4 * mu * (a - 1), 0, 1, xtol=1e-14
+        )
+        np.testing.assert_allclose(w, root, atol=1e-9)
+        assert result.status == "converged"
+
+
+def test_an_edge_after_a_steep_start_is_not_convergence():
+    w = variable([60.0, 3.0])
+    result = bookopt.minimize(
+        lambda: ops.exp(w[0]) - w[0] + ops.sum(ops.where(w[1:] > 1, w[1:], np.nan)), [w]
+    )
+    assert result.status == "stalled"

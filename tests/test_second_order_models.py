@@ -281,6 +281,13 @@ def float32_loss():
             "computes in bfloat16",
         ),
         (lambda: network(opt.LevenbergMarquardt(), loss="mae"), "squared error and cross-entropy"),
+        (
+            lambda: network(
+                opt.LBFGS(chunk_size=8),
+                loss=keras.losses.MeanSquaredError("mean_with_sample_weight"),
+            ),
+            "independent rows",
+        ),
         (own_step, "own `train_step`"),
         (float32_loss, "use_float64"),
     ],
@@ -295,3 +302,9 @@ def test_what_cannot_be_honoured_is_refused(build, message):
 def test_a_plateau_callback_is_refused():
     with pytest.raises(ValueError, match="chooses its own step"):
         fit(network(opt.BFGS()), *regression(), callbacks=[keras.callbacks.ReduceLROnPlateau()])
+
+
+def test_attach_uses_up_none_of_a_generator():
+    model = bookopt.attach(network(opt.LBFGS()))
+    model.fit((regression(8, seed) for seed in range(4)), shuffle=False, verbose=0)
+    assert model.optimizer.iterations.numpy() == 4

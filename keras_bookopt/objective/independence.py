@@ -20,6 +20,10 @@ def rows_are_independent(model: keras.Model, batch: Any) -> bool:
     rows = data.leaves(batch)[0].shape[0]
     if rows < 2 or not data.is_dense(batch):
         return False
+    # A few rows may well miss the rare weights that these reductions divide by.
+    losses = keras_internals.compiled_losses(model) if model.loss is not None else []
+    if any(loss.reduction not in ("sum_over_batch_size", "mean") for _, loss, _ in losses):
+        return False
     sample = data.take_rows(batch, np.unique(np.linspace(0, rows - 1, _PROBE_ROWS).astype(int)))
     rows = data.leaves(sample)[0].shape[0]
     objective = ModelObjective(model, sample)

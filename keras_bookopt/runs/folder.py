@@ -105,36 +105,48 @@ def _without_folder(value: Any) -> Any:
 
 def claim(folder: Path, recipe: dict[str, Any], data_sha256: str) -> Run | None:
     """Starts, resumes or extends the run in a locked folder, or returns it if it has finished."""
-    stored = folder / "recipe.yaml"
     record = read_json(folder / "run.json")
-    if record and has_progress(folder):
-        _refuse_another_run(folder, record, recipe, data_sha256)
-        result = read_json(folder / "result.json")
-        if result and result["epochs"] == recipe["train"][-1]["epochs"]:
-            return Run(folder, result)
-        for difference in environment.differences(record):
-            warnings.warn(f"The run may not repeat bit for bit, since {difference}.", stacklevel=2)
-    else:
-        record = {"data_sha256": data_sha256, **environment.describe()}
-    _write_json(folder / "run.json", record | {"recipe": recipe})
-    with files.replacing(stored) as draft:
-        draft.write_text(yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True), "utf-8")
+    if not (record and has_progress(folder)):
+        _write_json(
+            folder / "run.json",
+            {"data_sha256": data_sha256, **environment.describe(), "recipe": recipe},
+        )
+        write_recipe(folder, recipe)
+        return None
+    result = read_json(folder / "result.json")
+    _refuse_another_run(folder, record, recipe, data_sha256, result["epochs"] if result else 0)
+    wanted = ["model.keras", "history.csv", "curves.png", *["tensorboard"] * recipe["tensorboard"]]
+    if (
+        result
+        and result["epochs"] == recipe["train"][-1]["epochs"]
+        and all((folder / n).exists() for n in wanted)
+    ):
+        return Run(folder, result)
+    for difference in environment.differences(record):
+        warnings.warn(f"The run may not repeat bit for bit, since {difference}.", stacklevel=2)
     return None
 
 
+def write_recipe(folder: Path, recipe: dict[str, Any]) -> None:
+    with files.replacing(folder / "recipe.yaml") as draft:
+        draft.write_text(yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True), "utf-8")
+
+
 def _refuse_another_run(
-    folder: Path, record: dict[str, Any], recipe: dict[str, Any], data_sha256: str
+    folder: Path, record: dict[str, Any], recipe: dict[str, Any], data_sha256: str, finished: int
 ) -> None:
     last_epochs = f"train.{len(recipe['train']) - 1}.epochs"
-    changes = list(_changes(record["recipe"], json.loads(json.dumps(recipe)), ""))
+    found = _changes(record["recipe"], json.loads(json.dumps(recipe)), "")
+    changes = [change for change in found if change[0] != last_epochs]
+    if recipe["train"][-1]["epochs"] < finished:
+        changes.append((last_epochs, finished, recipe["train"][-1]["epochs"]))
     if recipe.get("threads", record["threads"]) != record["threads"]:
         changes.append(("threads", record["threads"], recipe["threads"]))
     for key, old, new in changes:
-        if key != last_epochs or new < old:
-            raise InputError(
-                f"{folder} holds a run in which `{key}` is {old!r:.60}, not {new!r:.60}. Only the "
-                "last phase's epochs may change, upwards. For a new run, choose another --out."
-            )
+        raise InputError(
+            f"{folder} holds a run in which `{key}` is {old!r:.60}, not {new!r:.60}. Only the "
+            "last phase's epochs may change, upwards. For a new run, choose another --out."
+        )
     if record["data_sha256"] != data_sha256:
         raise InputError(f"{folder} holds a run on other data or code. Choose another --out.")
 

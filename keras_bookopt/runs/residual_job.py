@@ -14,7 +14,7 @@ from ..recipe.loading import Recipe
 from ..recipe.phases import Phase
 from ..training import minimize
 from ..training.history import History
-from ..training.problem import Problem
+from ..training.problem import Problem, measure
 from .job import Job
 
 _FUNCTION, _POINTS, _REPORT = (("residuals", name) for name in ("python", "points", "report"))
@@ -34,7 +34,7 @@ class ResidualJob(Job):
             for name, array in drawn.items()
         }
         with components.blaming(("residuals", "weights"), "residuals"):
-            self._terms = minimize.measure(self._objective())[1]
+            self._terms = measure(self._objective())[1]
 
     def _draw(self, seed: int) -> Mapping[str, Any]:
         if _POINTS not in self.recipe.code:
@@ -81,7 +81,7 @@ class ResidualJob(Job):
         )
 
     def metrics(self) -> dict[str, float]:
-        loss, terms = minimize.measure(self._objective())
+        loss, terms = measure(self._objective())
         metrics = {"loss": loss} | {f"loss_{name}": value for name, value in terms.items()}
         if _REPORT in self.recipe.code:
             with components.blaming(_REPORT, "report"):

@@ -83,6 +83,7 @@ def train(
             **environment.describe(),
             "seconds": round(time.monotonic() - began, 2),
         }
+        folder.write_recipe(out, job.written())
         return folder.write_result(out, result)
 
 

@@ -75,8 +75,10 @@ def _first_departure(*runs: Path) -> list[str]:
     if not (runs[0] / "history.csv").exists():
         return ["history: history.csv is missing"]
     tables = [csv.DictReader((r / "history.csv").read_text("utf-8").splitlines()) for r in runs]
-    nothing: dict[str, str] = {}
-    for epoch, (old, new) in enumerate(itertools.zip_longest(*tables, fillvalue=nothing), 1):
+    # An extension that was interrupted leaves more epochs in the first than its result covers.
+    for epoch, (old, new) in enumerate(
+        zip(itertools.chain(tables[0], itertools.repeat({})), tables[1], strict=False), 1
+    ):
         for name in (name for name in old | new if old.get(name) != new.get(name)):
             return [
                 f"history: epoch {epoch} is the first to depart, with {name} {old.get(name)} then "

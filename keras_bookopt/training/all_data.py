@@ -81,8 +81,8 @@ def train(
         }
     if checkpoint_dir is not None:
         # An extended first stage leads to another second one.
-        current = checkpoint_dir / f"all-data-{run.epoch}"
-        for stale in set(checkpoint_dir.glob("all-data-*")) - {current}:
+        current = checkpoint_dir / f"state-all-data-{run.epoch:09d}"
+        for stale in set(checkpoint_dir.glob(f"state-all-data-{'[0-9]' * 9}")) - {current}:
             shutil.rmtree(stale)
         checkpoint_dir = current
     second = fit(
@@ -100,5 +100,7 @@ def train(
     for epoch, logs in second.records:
         history.on_epoch_end(epoch, logs)
     history.message += f" Then trained on all the rows for {len(second.epoch):,} epochs."
-    if second.status == "diverged":
-        history.status, history.message = second.status, second.message
+    if second.status in ("converged", "stalled", "diverged"):
+        history.status, history.message = second.status, f"{history.message} {second.message}"
+    elif history.status != "max_steps":
+        history.status = "early_stopped"

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -44,6 +45,14 @@ def _arguments(method: str, model: keras.Model, *args: Any, **kwargs: Any) -> di
 
 
 def _prepare(model: keras.Model, given: dict[str, Any]) -> Any:
+    if isinstance(given["x"], Iterator):
+        # Looking at a generator would use up batches that Keras is about to ask for.
+        if model.optimizer.chunk_size:
+            raise ValueError("With a generator, `chunk_size` needs `keras_bookopt.fit`.")
+        _use_step(model, steps.ModelStep(model))
+        if model.optimizer.built:
+            model.optimizer.carry_on()
+        return None
     source = open_source(
         given["x"],
         given["y"],

@@ -7,10 +7,12 @@ import keras
 import numpy as np
 
 from ..errors import InputError
+from ..hashing import digest
 from . import hooks
 from .epochs import Epochs
 from .history import History
 from .interrupts import Interrupts
+from .problem import Problem, measure
 from .store import Checkpoint, Store
 
 # By default checkpoints are this far apart, or more if they would cost over 2% of the time.
@@ -27,6 +29,7 @@ _CALLBACK_STATE = (
     "stopped_epoch",
     "wait",
 )
+_CALLBACK_SETTINGS = ("monitor", "patience", "factor", "then")
 
 
 def _value(variable: Any) -> np.ndarray:
@@ -55,6 +58,18 @@ class Checkpoints:
         variables = [*(variable.value for variable in known), *run.variables()]
         self._variables = list({id(variable): variable for variable in variables}.values())
         self._stateful = [c for c in run.callbacks.callbacks if not hooks.is_passive(c)]
+        self._identity["the callbacks"] = [
+            [type(c).__name__, *(str(getattr(c, name, None)) for name in _CALLBACK_SETTINGS)]
+            for c in self._stateful
+        ]
+        if isinstance(model, Problem) and not any(
+            isinstance(c, hooks.Periodic) for c in run.callbacks.callbacks
+        ):
+            # Restoring would put the old data back into the user's variables.
+            own = {id(v.value) for v in [*known, *model.trainable_weights]}
+            data = [v for v in self._variables if id(v) not in own and v.dtype.is_floating]
+            if not int(np.asarray(model.optimizer.iterations)):
+                self._identity["the variables that the function reads"] = digest(map(_value, data))
         self._logged = 0
         self._saved_at: tuple[int, int] | None = None
         self._due = time.monotonic() + (_SECONDS_APART if every is None else every)
@@ -65,8 +80,10 @@ class Checkpoints:
         changed = [k for k, value in self._identity.items() if saved.get(k, value) != value]
         if [a.shape for a in state["variables"]] != [tuple(v.shape) for v in self._variables]:
             changed.append("the variables")
-        if [name for name, _ in state["callbacks"]] != [type(c).__name__ for c in self._stateful]:
-            changed.append("the callbacks")
+        if not changed and not np.isclose(
+            self._loss_at(state["variables"]), state["loss"], rtol=1e-4, atol=0, equal_nan=True
+        ):
+            changed.append("the function")
         if changed:
             raise InputError(
                 f"The checkpoints in {folder} are of another run: there is a change in "
@@ -77,6 +94,23 @@ class Checkpoints:
                 f"The run in {folder} is already past epoch {epochs:,}. Ask for at least "
                 f"{state['epoch'] + bool(state['step']):,}, or choose another folder."
             )
+
+    def _assign(self, values: list[np.ndarray]) -> None:
+        for variable, value in zip(self._variables, values, strict=True):
+            variable.assign(keras.ops.cast(value, variable.dtype))
+
+    def _loss(self) -> float:
+        """A function has no settings to compare, so it is known by its value."""
+        model = self._run.model
+        return measure(model.objective())[0] if isinstance(model, Problem) else 0.0
+
+    def _loss_at(self, values: list[np.ndarray]) -> float:
+        present = [_value(variable) for variable in self._variables]
+        self._assign(values)
+        try:
+            return self._loss()
+        finally:
+            self._assign(present)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """To be called after `on_train_begin`, which resets the callbacks."""
@@ -90,9 +124,8 @@ class Checkpoints:
         if run.step:
             # Before the variables, which undo whatever a callback does here for the second time.
             run.callbacks.on_epoch_begin(run.epoch)
-        for variable, value in zip(self._variables, state["variables"], strict=True):
-            variable.assign(keras.ops.cast(value, variable.dtype))
-        for callback, (_, attributes) in zip(self._stateful, state["callbacks"], strict=True):
+        self._assign(state["variables"])
+        for callback, attributes in zip(self._stateful, state["callbacks"], strict=True):
             vars(callback).update(attributes)
         run.model.stop_training, run.trainer.plan = state["stopped"], state["plan"]
         self._identity, self._logged = state["identity"], len(checkpoint.epochs)
@@ -113,11 +146,11 @@ class Checkpoints:
             "step": run.step,
             "seed": history.seed,
             "plan": run.trainer.plan,
+            "loss": self._loss(),
             "stopped": bool(run.model.stop_training),
             "variables": [_value(variable) for variable in self._variables],
             "callbacks": [
-                (type(c).__name__, {k: v for k, v in vars(c).items() if k in _CALLBACK_STATE})
-                for c in self._stateful
+                {k: v for k, v in vars(c).items() if k in _CALLBACK_STATE} for c in self._stateful
             ],
         }
         self._store.save(state, history.records[self._logged :])

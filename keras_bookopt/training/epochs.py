@@ -115,6 +115,8 @@ class Epochs:
 
     def _may_go_on(self) -> bool:
         exhausted = self.driver is not None and self.driver.exhausted()
+        if self.outcome() is not None and not exhausted:
+            return False
         for callback in self._periodic:
             if exhausted or (self.epoch and self.epoch % callback.every == 0):
                 callback.act(self.epoch)

@@ -139,6 +139,11 @@ def fit(
         _train(run, history, initial_epoch, epochs, checkpoints, saved)
         for stopping in listeners.callbacks:
             if isinstance(stopping, EarlyStopping) and stopping.best_epoch is not None:
+                if (
+                    history.status in ("converged", "stalled")
+                    and stopping.best_epoch + 1 < run.epoch
+                ):
+                    history.conclude(None, True, run.epoch)
                 history.message += f" The best epoch was {stopping.best_epoch + 1:,}."
                 if stopping.then:
                     all_data.train(

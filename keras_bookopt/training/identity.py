@@ -11,17 +11,24 @@ from .. import backend, keras_internals
 from ..hashing import digest
 from .sources import Arrays, Source
 
+_INCIDENTAL = ("name", "seed", "trainable", "build_config", "shared_object_id", "function")
+
+
+def _essential(config: Any) -> Any:
+    """Names and drawn seeds differ between processes, and so may the bytes of a lambda."""
+    if isinstance(config, dict):
+        return {str(k): _essential(v) for k, v in config.items() if k not in _INCIDENTAL}
+    if isinstance(config, list | tuple):
+        return list(map(_essential, config))
+    return config if isinstance(config, int | float | str | None) else type(config).__name__
+
 
 def _settings(item: Any) -> dict[str, Any]:
-    """An object's class and plain settings. Names and drawn seeds differ between processes."""
     config: dict[str, Any] = {}
     with contextlib.suppress(NotImplementedError, AttributeError):
         config = {} if isinstance(item, keras.Model) else item.get_config()
-    plain = {k: v for k, v in config.items() if isinstance(v, int | float | str | None)}
     name = item if isinstance(item, str) else getattr(item, "__name__", type(item).__name__)
-    return {"class": name} | {
-        k: v for k, v in plain.items() if k not in ("name", "seed", "trainable")
-    }
+    return {"class": name} | _essential(config)
 
 
 def _data(source: Source | None) -> Any:
@@ -46,6 +53,7 @@ def of(model: keras.Model, training: Source, validation: Source | None, **argume
         "the model": [_settings(layer) for layer in keras_internals.all_layers(model)],
         "the trainable weights": [list(weight.shape) for weight in model.trainable_weights],
         "the loss": [_settings(loss) for loss in keras.tree.flatten(model.loss)],
+        "the loss weights": _essential(keras_internals.loss_weights(model)),
         "the optimizer": settings,
     } | {f"`{name}`": value for name, value in arguments.items()}
     # A callback may change the rate, so it identifies a run only until the first step.

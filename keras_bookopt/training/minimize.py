@@ -10,12 +10,12 @@ import numpy as np
 
 from .. import checks
 from ..backend import Tensor
-from ..objective import FunctionObjective, Objective, ResidualObjective
+from ..objective import FunctionObjective, ResidualObjective
 from ..optimizers import LBFGS, LevenbergMarquardt
 from . import hooks
 from .fit import fit
 from .history import History, Status
-from .problem import Problem
+from .problem import Problem, measure
 from .steps import second_order
 
 
@@ -120,20 +120,6 @@ def fit_problem(
     return fit(
         problem, np.zeros(1), epochs=steps, callbacks=callbacks, verbose=verbose, seed=0, **options
     )
-
-
-def measure(objective: Objective) -> tuple[float, dict[str, float]]:
-    """The loss and any named terms, with no effect on the variables."""
-    with objective.scope(objective.unflatten(objective.current())):
-        terms = objective.terms() if isinstance(objective, ResidualObjective) else {}
-        loss = (
-            objective.total(terms)
-            if isinstance(objective, ResidualObjective)
-            else objective.loss(())
-        )
-    return np.asarray(loss).item(), {
-        name: np.mean(np.square(r)).item() for name, r in terms.items()
-    }
 
 
 def _solve(

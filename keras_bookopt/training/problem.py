@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from .. import backend
 from ..backend import Tensor
-from ..objective import Objective
+from ..objective import Objective, ResidualObjective
 from ..optimizers.second_order.driver import SecondOrderOptimizer
 
 
@@ -45,3 +46,17 @@ class Problem(keras.Model):
         objective.check(loss, gradients)
         optimizer.apply(gradients, objective.weights)
         return {"loss": ops.reshape(loss, ())}
+
+
+def measure(objective: Objective) -> tuple[float, dict[str, float]]:
+    """The loss and any named terms, with no effect on the variables."""
+    with objective.scope(objective.unflatten(objective.current())):
+        terms = objective.terms() if isinstance(objective, ResidualObjective) else {}
+        loss = (
+            objective.total(terms)
+            if isinstance(objective, ResidualObjective)
+            else objective.loss(())
+        )
+    return np.asarray(loss).item(), {
+        name: np.mean(np.square(r)).item() for name, r in terms.items()
+    }

@@ -1,8 +1,8 @@
 """A folder of checkpoints: atomic, few, checked when read, and free of pickles.
 
-`state-N.npz` holds arrays and a JSON header. `epochs.jsonl` holds each epoch's logs and only
-grows, so that a checkpoint costs the same however long the run; the header says how many of
-its bytes belong to the checkpoint.
+`state-N.npz` holds arrays and a JSON header. `state-epochs.jsonl` holds each epoch's logs and
+only grows, so that a checkpoint costs the same however long the run; the header says how
+many of its bytes belong to the checkpoint.
 """
 
 import json
@@ -32,7 +32,7 @@ class Store:
     """`state` may be any nest of lists, dicts, numbers, text and arrays."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._log = folder, folder / "epochs.jsonl"
+        self.folder, self._log = folder, folder / "state-epochs.jsonl"
         self._log_bytes = self._log_crc = 0
         self._sound: list[Path] = []
 

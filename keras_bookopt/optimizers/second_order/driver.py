@@ -149,6 +149,8 @@ class SecondOrderOptimizer(OptimizerInternals):
         self._fingerprint, self._idle, self._failures, self._reason = (
             self.new(name, dtype="int32") for name in ("fingerprint", "idle", "failures", "reason")
         )
+        self._trusted = self.new("trusted", dtype="int32")
+        self._recent = self.new("recent_gradient")
         self.add_state()
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
@@ -170,12 +172,16 @@ class SecondOrderOptimizer(OptimizerInternals):
         evaluate, fingerprint, complete = objective.traced()
         w = objective.current()
         same = ops.equal(fingerprint(w), self._fingerprint)
-        reused = same & complete
+        reused = same & (self._trusted > 0) & complete
+        cached = self.loss * 1, self.gradient * 1
         f, g = ops.cond(
-            reused if complete else False,
-            lambda: (self.loss * 1, self.gradient * 1),
-            lambda: tuple(evaluate(w)[1:3]),
+            reused if complete else False, lambda: cached, lambda: tuple(evaluate(w)[1:3])
         )
+        # No fingerprint covers the code of the loss, so a new run checks what the last one left.
+        slack = float(limits(f).eps) ** 0.5
+        same &= (ops.abs(f - cached[0]) <= slack * ops.abs(f)) | reused
+        same &= (ops.max(ops.abs(g - cached[1])) <= slack * ops.max(ops.abs(g))) | reused
+        f, g = choose(same, cached, (f, g))
         sound = finite(f, g)
         unit = self._choose_unit(g)
         state = [variable * 1 for variable in objective.changed]
@@ -201,6 +207,7 @@ class SecondOrderOptimizer(OptimizerInternals):
         self.loss.assign(there.f * unit)
         self.gradient.assign(there.g * unit)
         self._fingerprint.assign(fingerprint(there.w))
+        self._trusted.assign(1)
         self.evaluations.assign_add(count)
         self.calls.assign_add(1)
         return there.f * unit
@@ -227,17 +234,23 @@ class SecondOrderOptimizer(OptimizerInternals):
         self._idle.assign(choose(failed, 0, idle))
         self._failures.assign(failures)
 
+        # The largest gradient so far, scaled down as the loss has fallen since.
+        largest, shrinkage = ops.max(ops.abs(there.g)), ops.abs(there.f / here.f)
+        recent = ops.maximum(self._recent * 1, ops.max(ops.abs(here.g)))
+        recent = recent * choose(shrinkage < 1, shrinkage, 1.0)
+        self._recent.assign(recent)
+
         # One mini-batch or one dropout mask says nothing of the whole, so these need `same`.
-        stuck, largest = failures >= _FAILURES_TO_STOP, ops.max(ops.abs(there.g))
+        stuck = failures >= _FAILURES_TO_STOP
         reasons = {
             Reason.NO_DESCENT: stuck,
-            Reason.PRECISION: stuck & outcomes.is_stationary(there),
+            Reason.PRECISION: stuck & outcomes.is_stationary(there, recent),
             Reason.ZERO_GRADIENT: now.same & failed & (largest < float(limits(largest).tiny)),
         }
         if self.gradient_tolerance is not None:
-            reasons[Reason.TOLERANCE] = now.same & (largest * now.unit <= self.gradient_tolerance)
+            reasons[Reason.TOLERANCE] = largest * now.unit <= self.gradient_tolerance
         if self.target_loss is not None:
-            reasons[Reason.TARGET] = now.same & (there.f * now.unit <= self.target_loss)
+            reasons[Reason.TARGET] = there.f * now.unit <= self.target_loss
         reasons |= {Reason.UNBOUNDED: outcomes.is_unbounded(there), Reason.NOT_FINITE: ~sound}
         code = ops.zeros((), "int32")
         for reason, holds in reasons.items():
@@ -256,6 +269,7 @@ class SecondOrderOptimizer(OptimizerInternals):
     def carry_on(self) -> None:
         """Forgets why the last run stopped, since the next may have another objective."""
         self._reason.assign(0)
+        self._trusted.assign(0)
 
     def outcome(self) -> tuple[str, str] | None:
         """The status and a sentence, if the last step found a reason to stop."""

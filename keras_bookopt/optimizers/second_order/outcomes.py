@@ -47,17 +47,18 @@ def is_unbounded(point: Point) -> Tensor:
     return (point.f < -huge) | (ops.max(ops.abs(point.w)) > huge)
 
 
-def is_stationary(point: Point) -> Tensor:
+def is_stationary(point: Point, recent_gradient: Tensor) -> Tensor:
     """Whether the gradient is negligible, by any of three tests that no scaling of the loss fools.
 
-    The point is in the driver's units, in which the first gradient was about 1.
+    The point is in the driver's units, in which the first gradient was about 1. That alone
+    is no yardstick after a very steep start, hence `recent_gradient`.
     """
     eps = float(limits(point.f).eps)
     # What the loss would change by if each weight changed by its own size.
     sensitivity = ops.sum(ops.abs(point.g * point.w))
-    fallen = ops.max(ops.abs(point.g)) <= eps**0.5
+    fallen = ops.max(ops.abs(point.g)) <= ops.minimum(recent_gradient / 100, eps**0.5)
     flat = ops.sum(ops.abs(point.g) * (ops.abs(point.w) + eps**0.25)) <= eps ** (1 / 3) * ops.abs(
         point.f
     )
-    lost_in_rounding = ops.abs(point.f) <= 100 * eps * sensitivity
+    lost_in_rounding = ops.abs(point.f) <= eps**0.75 * sensitivity
     return fallen | flat | lost_in_rounding
