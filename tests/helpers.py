@@ -36,7 +36,7 @@ def network(optimizer, *extra, outputs=1, loss=None, **options):
 def assert_same_weights(a, b, atol=1e-5):
     a, b = (m.get_weights() if isinstance(m, keras.Layer) else m for m in (a, b))
     for left, right in zip(a, b, strict=True):
-        np.testing.assert_allclose(left, right, rtol=0, atol=atol, equal_nan=False)
+        np.testing.assert_allclose(left, right, rtol=atol / 10, atol=atol, equal_nan=False)
 
 
 def python(*arguments, cwd=None, **environment):

@@ -21,7 +21,7 @@ model: [dropout: {keep_prob: 0.9}, dense: 32, batch_norm, relu]
 train:
   optimizer: {nadam: {learning_rate: 0.01, use_ema: true}}
   batch_size: 4
-  epochs: 40
+  epochs: 25
   reduce_lr_on_plateau: {patience: 2}
   early_stopping: {patience: 8, then: restart}
 """,

@@ -234,10 +234,10 @@ def test_nothing_stale_survives_new_points(kind):
         target.assign([step, -step])
 
     result = bookopt.least_squares(
-        lambda: w - target, [w], kind(), 9, resample=resample, resample_every=3
+        lambda: w - target, [w], kind(), 8, resample=resample, resample_every=3
     )
-    assert asked[:2] == [3, 6]
-    np.testing.assert_allclose(w, [asked[-1], -asked[-1]], atol=1e-3)
+    assert asked == [3, 6]
+    np.testing.assert_allclose(w, [6, -6], atol=1e-3)
     assert result.history[-1] == pytest.approx(result.loss, abs=1e-20)
 
 

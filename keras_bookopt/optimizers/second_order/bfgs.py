@@ -59,6 +59,7 @@ class DenseQuasiNewton(LineSearchOptimizer):
         # The first estimate errs on the large side, which these updates are quicker to correct.
         guess = first_guess(now)
         start = guess * ops.maximum(dot(s, s / guess) / ys, 1)
+        start = choose(finite(start), start, guess)
         hg = choose(fresh, start * there.g, self._times(there.g))
         hy = choose(fresh, start * y, hg + control.direction)
         yhy = dot(y, hy)

@@ -98,7 +98,7 @@ class SecondOrderOptimizer(OptimizerInternals):
         self.chunk_size = None if chunk_size is None else checks.integer("chunk_size", chunk_size)
 
     def add_state(self) -> None:
-        """Creates the method's variables with `new`. `size` and `dtype` are those of the weights."""
+        """Creates the method's variables with `new`, for `size` weights of `dtype`."""
 
     def control(self, now: Situation) -> Control:
         """Chooses a direction, and returns what will decide how far to go."""
