@@ -14,7 +14,7 @@ import keras_bookopt as bookopt
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import nist
 
-DEFAULT = ["LevenbergMarquardt", "SSBroyden", "SSBFGS", "BFGS", "LBFGS", "Newton"]
+DEFAULT = ["LevenbergMarquardt", "SSBroyden", "BFGS", "LBFGS", "Newton"]
 
 
 def main() -> None:

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -28,6 +29,8 @@ def _fresh_keras():
     yield
     keras.config.set_floatx("float32")
     keras.config.set_dtype_policy("float32")
+    # Traced graphs are millions of objects, which each later collection would walk again.
+    gc.freeze()
 
 
 @pytest.fixture
