@@ -164,6 +164,10 @@ def _scalar(text: str) -> Any:
 def _explain(error: yaml.MarkedYAMLError) -> str:
     if "'\\t'" in str(error.problem):
         return "YAML does not allow a tab here. Use spaces."
+    if "'`'" in str(error.problem):
+        return "YAML does not allow a backtick here. Remove any ``` copied from a web page."
+    if error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+        return "a no-break space, as copied from a web page, is at or above this line. Retype it."
     start = (
         f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     )

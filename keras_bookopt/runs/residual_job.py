@@ -77,6 +77,7 @@ class ResidualJob(Job):
             phase.settings.epochs,
             resample=resample if every else None,
             resample_every=every,
+            seed=seed,
             **options,
         )
 

@@ -77,10 +77,8 @@ def fit(
     checks.integer("epochs", epochs, at_least=0)
     if checkpoint_every is not None:
         checks.number("checkpoint_every", checkpoint_every, at_least=0)
-    plan, folder = (
-        _plan(model, jit_compile),
-        None if checkpoint_dir is None else Path(checkpoint_dir),
-    )
+    plan = _plan(model, jit_compile)
+    folder = None if checkpoint_dir is None else Path(checkpoint_dir)
     if validation_split and validation_data is None:
         checks.number("validation_split", validation_split, above=0, below=1)
         (x, y, sample_weight), validation_data = keras_internals.split_off_validation(
@@ -137,29 +135,18 @@ def fit(
             interrupts = stack.enter_context(Interrupts())
             checkpoints = Checkpoints(run, history, store, same, checkpoint_every, interrupts)
         _train(run, history, initial_epoch, epochs, checkpoints, saved)
-        for stopping in listeners.callbacks:
-            if isinstance(stopping, EarlyStopping) and stopping.best_epoch is not None:
-                if (
-                    history.status in ("converged", "stalled")
-                    and stopping.best_epoch + 1 < run.epoch
-                ):
-                    history.conclude(None, True, run.epoch)
-                history.message += f" The best epoch was {stopping.best_epoch + 1:,}."
-                if stopping.then:
-                    all_data.train(
-                        fit,
-                        run,
-                        stopping,
-                        history,
-                        initial_epoch,
-                        folder,
-                        checkpoint_every=checkpoint_every,
-                        class_weight=class_weight,
-                        jit_compile=jit_compile,
-                        seed=history.seed,
-                        shuffle=shuffle,
-                        verbose=verbose,
-                    )
+        _after_early_stopping(
+            run,
+            history,
+            initial_epoch,
+            folder,
+            checkpoint_every=checkpoint_every,
+            class_weight=class_weight,
+            jit_compile=jit_compile,
+            seed=history.seed,
+            shuffle=shuffle,
+            verbose=verbose,
+        )
     model.history = history
     if history.status == "diverged":
         warnings.warn(history.message, RuntimeWarning, stacklevel=2)
@@ -225,6 +212,20 @@ def _train(
     if model.optimizer is not None and model.optimizer.built and history.epoch:
         model.optimizer.finalize_variable_values(model.trainable_weights)
     run.callbacks.on_train_end(run.logs)
+
+
+def _after_early_stopping(
+    run: Epochs, history: History, first: int, folder: Path | None, **options: Any
+) -> None:
+    for stopping in run.callbacks.callbacks:
+        if not isinstance(stopping, EarlyStopping) or stopping.best_epoch is None:
+            continue
+        # The optimizer's verdict was on weights that have now been replaced.
+        if history.status in ("converged", "stalled") and stopping.best_epoch + 1 < run.epoch:
+            history.conclude(None, True, run.epoch)
+        history.message += f" The best epoch was {stopping.best_epoch + 1:,}."
+        if stopping.then:
+            all_data.train(fit, run, stopping, history, first, folder, **options)
 
 
 def _explained(failure: Diverged, run: Epochs) -> str:

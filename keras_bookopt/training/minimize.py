@@ -105,6 +105,7 @@ def fit_problem(
     resample_every: int | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     verbose: int = 0,
+    seed: int = 0,
     **options: Any,
 ) -> History:
     if (resample is None) != (resample_every is None):
@@ -118,7 +119,13 @@ def fit_problem(
             hooks.Periodic(checks.integer("resample_every", resample_every), act),
         ]
     return fit(
-        problem, np.zeros(1), epochs=steps, callbacks=callbacks, verbose=verbose, seed=0, **options
+        problem,
+        np.zeros(1),
+        epochs=steps,
+        callbacks=callbacks,
+        verbose=verbose,
+        seed=seed,
+        **options,
     )
 
 
