@@ -306,5 +306,5 @@ def test_a_plateau_callback_is_refused():
 
 def test_attach_uses_up_none_of_a_generator():
     model = bookopt.attach(network(opt.LBFGS()))
-    model.fit((regression(8, seed) for seed in range(4)), shuffle=False, verbose=0)
+    model.fit((regression(8, seed=seed) for seed in range(4)), shuffle=False, verbose=0)
     assert model.optimizer.iterations.numpy() == 4
