@@ -14,7 +14,7 @@ CASES = [
     ("NewtonCG", 2_500_000),
     ("NewtonCG", 5_000_000),
 ]
-DENSE_CASES = [("SSBroyden", 8000), ("Newton", 6000), ("LevenbergMarquardt", 6000)]
+DENSE_CASES = [("SSBroyden", 8000), ("Newton", 2500), ("LevenbergMarquardt", 2500)]
 
 
 def measure(name: str, size: int) -> None:
