@@ -14,7 +14,7 @@ CASES = [
     ("NewtonCG", 2_500_000),
     ("NewtonCG", 5_000_000),
 ]
-DENSE_CASES = [("SSBroyden", 8000), ("Newton", 2500), ("LevenbergMarquardt", 2500)]
+DENSE_CASES = [("SSBroyden", 8000), ("Newton", 6000), ("LevenbergMarquardt", 6000)]
 
 
 def measure(name: str, size: int) -> None:
@@ -40,7 +40,7 @@ def main() -> None:
         tiny, large = (harness.in_new_process(__file__, name, n)["peak_mb"] for n in (200, size))
         vectors = (large - tiny) * 1e6 / (8 * size)
         dense = (name, size) in DENSE_CASES
-        amount = f"{vectors / size:.1f} matrices" if dense else f"{vectors:.0f} vectors"
+        amount = f"{vectors / size:.2f} matrices" if dense else f"{vectors:.0f} vectors"
         harness.print_row(name, f"{size:,}", f"{large - tiny:,.0f}", amount)
 
 

@@ -9,6 +9,8 @@ import tensorflow as tf
 from . import tf_data, tf_ops, tf_plan
 from .types import Tensor
 
+_LARGE = 128
+
 
 def pull_back(
     function: Callable[..., tuple[Tensor, Any]], inputs: list[Tensor], cotangent: Tensor = None
@@ -81,8 +83,27 @@ def bytes_per_row(function: Callable[[Any], Any], batch: Any) -> int:
     return sum(size // rows for size in sizes if size % rows == 0)
 
 
+def stacked(row: Callable[[Tensor], Tensor], count: int, width: int, dtype: str) -> Tensor:
+    """The matrix whose row `i` is `row(i)`."""
+    # A large one runs as a graph, whose scatter would copy it for each row. XLA's does not.
+    in_place = min(count, width) > _LARGE and tf_plan.on_cpu()
+
+    def fill(i: Tensor, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        if in_place:
+            return i + 1, tf.raw_ops.InplaceUpdate(x=matrix, i=[i], v=row(i)[None])
+        return i + 1, tf.tensor_scatter_nd_update(matrix, [[i]], row(i)[None])
+
+    start = (tf.raw_ops.Empty if in_place else tf.zeros)(shape=[count, width], dtype=dtype)
+    return tf.while_loop(lambda i, _: i < count, fill, (0, start), parallel_iterations=1)[1]
+
+
+def shifted(matrix: Tensor, diagonal: Tensor) -> Tensor:
+    """`matrix + diag(diagonal)`, with no second matrix for the diagonal."""
+    return tf.linalg.set_diag(matrix, tf.linalg.diag_part(matrix) + diagonal)
+
+
 def _factor_name(matrix: Tensor) -> str:
-    return tf_plan.LARGE_FACTOR if matrix.shape[0] > 128 else "factor"
+    return tf_plan.LARGE_FACTOR if matrix.shape[0] > _LARGE else "factor"
 
 
 def cholesky(matrix: Tensor) -> Tensor:
@@ -104,7 +125,10 @@ def matvec(matrix: Tensor, vector: Tensor, transposed: bool = False) -> Tensor:
 
 
 def solve(matrix: Tensor, vector: Tensor) -> Tensor:
-    """For any square matrix. Unlike `tf.linalg.solve`, it gives NaN if that is singular."""
+    """For any square matrix. Unlike `tf.linalg.solve`, it raises nothing if that is singular."""
+    if matrix.shape[0] > _LARGE and tf_plan.on_cpu():
+        # This holds one more matrix where QR holds four, but XLA can't compile it.
+        return tf.linalg.lstsq(matrix, vector[:, None], fast=False, name=_factor_name(matrix))[:, 0]
     q, r = tf.linalg.qr(matrix, name=_factor_name(matrix))
     return tf.linalg.triangular_solve(r, tf.matmul(q, vector[:, None], True), lower=False)[:, 0]
 

@@ -35,12 +35,16 @@ def variables_of(function: tf.types.experimental.ConcreteFunction) -> list[tf.Va
     return sorted(function.variables, key=lambda variable: places.get(id(variable.handle), -1))
 
 
+def on_cpu() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+
+
 def choose(graph: tf.Graph) -> Plan:
-    on_cpu = all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
-    avoided = _CHANGED_BY_XLA + (_SLOW_ON_CPU if on_cpu else ())
+    cpu = on_cpu()
+    avoided = _CHANGED_BY_XLA + (_SLOW_ON_CPU if cpu else ())
     for node in _nodes(graph):
         if node.op.startswith(avoided) or (
-            on_cpu and (node.op == "Conv" or LARGE_FACTOR in node.name)
+            cpu and (node.op == "Conv" or LARGE_FACTOR in node.name)
         ):
             return "graph"
     return "xla"

@@ -36,11 +36,10 @@ def widest_dtype(weights: Sequence[Any]) -> str:
 def stacked(row: Callable[[Tensor], Tensor], count: int, width: int, dtype: str) -> Tensor:
     """The matrix whose row `i` is `row(e_i)`, filled in place."""
 
-    def fill(i: Tensor, matrix: Tensor) -> Tensor:
-        unit = ops.cast(ops.equal(ops.arange(count, dtype="int32"), i), dtype)
-        return ops.scatter_update(matrix, ops.reshape(i, (1, 1)), row(unit)[None])
+    def of_index(i: Tensor) -> Tensor:
+        return row(ops.cast(ops.equal(ops.arange(count, dtype="int32"), i), dtype))
 
-    return ops.fori_loop(0, count, fill, ops.zeros((count, width), dtype))
+    return backend.calculus().stacked(of_index, count, width, dtype)
 
 
 class Objective:

@@ -17,11 +17,6 @@ _INVERSE_ITERATIONS = 20
 _MAX_SHIFTS = 60
 
 
-def _shifted(matrix: Tensor, diagonal: Tensor) -> Tensor:
-    places = ops.arange(matrix.shape[0], dtype="int32")
-    return matrix + choose(ops.equal(places[:, None], places), diagonal, 0.0)
-
-
 class DampedSystem:
     """Solves `(B + damping * D) d = -g` for a curvature `B` in either of its forms.
 
@@ -47,14 +42,14 @@ class DampedSystem:
             # Woodbury's identity, which solves in the number of residuals.
             rows = self._rows * ops.rsqrt(shift)
             factor = calculus.cholesky(
-                _shifted(calculus.gram(rows, of_rows=True), constant(1.0, shift))
+                calculus.shifted(calculus.gram(rows, of_rows=True), constant(1.0, shift))
             )
             v = vector * ops.rsqrt(shift)
             inner = calculus.cholesky_solve(factor, calculus.matvec(rows, v))
             return (v - calculus.matvec(rows, inner, transposed=True)) * ops.rsqrt(
                 shift
             ) * self._unit, vector
-        factor = calculus.cholesky(_shifted(self._dense, shift))
+        factor = calculus.cholesky(calculus.shifted(self._dense, shift))
         solution = calculus.cholesky_solve(factor, vector) * self._unit
         if repeats is None:
             return solution, vector
@@ -130,7 +125,7 @@ class Newton(Damper):
         w, g = now.here.w, now.here.g
         hessian = now.objective.hessian(w)
         if self.damping is not None:
-            shifted = _shifted(hessian, constant(self.damping, g))
+            shifted = backend.calculus().shifted(hessian, constant(self.damping, g))
             return FullStep(backend.calculus().solve(shifted, -g * now.unit))
         system = DampedSystem(Curvature(hessian, None, ops.zeros_like(g)), now)
         stuck = (now.failures > 0) | ~ops.any(ops.not_equal(g, 0))
