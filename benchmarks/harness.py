@@ -19,10 +19,13 @@ def in_new_process(script: str, *arguments: object, **environment: str) -> dict[
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def report(**figures: Any) -> None:
+def peak_mb() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-    print(json.dumps(figures | {"peak_mb": peak}))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def report(**figures: Any) -> None:
+    print(json.dumps(figures | {"peak_mb": peak_mb()}))
 
 
 def median(runs: Sequence[dict[str, Any]], name: str) -> float:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from typing import Any
 
 import click
 
@@ -63,6 +64,40 @@ def verify(run: str, overrides: tuple[str, ...], allow_code: bool) -> None:
         verdict = bookopt.verify(run, overrides, allow_code=allow_code)
     click.echo(verdict.summary())
     sys.exit(0 if verdict.identical else 1)
+
+
+@main.command()
+@click.argument("run")
+@click.argument("data")
+@click.option("-o", "--out", metavar="FILE", required=True, help="A .csv, .tsv or .parquet file.")
+@click.option("--spread", is_flag=True, help="Add the spread of the dropout ensemble.")
+@click.option("--sheet", help="The workbook's sheet, if several have the columns.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="If no cell shows it.")
+@click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="If no cell shows it.")
+@_allow_code
+def predict(run: str, data: str, out: str, **options: Any) -> None:
+    """Predict new rows with a finished run.
+
+    DATA is a table, an .npz, .npy or IDX file, a picture, or a folder of pictures.
+    """
+    with library() as bookopt:
+        predictions = bookopt.predict(run, data, out, **options)
+    click.echo(f"Wrote {len(predictions):,} predictions to {out}")
+
+
+@main.command()
+@click.argument("run")
+@click.option(
+    "-o",
+    "--out",
+    metavar="PATH",
+    help="A .keras file, or else a SavedModel folder.  [default: RUN/exported.keras]",
+)
+@_allow_code
+def export(run: str, out: str | None, allow_code: bool) -> None:
+    """Write a finished run's model in stock layers, with its preprocessing."""
+    with library() as bookopt:
+        click.echo(bookopt.export(run, out, allow_code=allow_code).summary())
 
 
 @main.command()

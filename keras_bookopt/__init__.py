@@ -8,6 +8,8 @@ from .errors import InputError, WriteError
 from .precision import use_float64
 from .recipe.json_schema import json_schema
 from .runs.check import check
+from .runs.export import export
+from .runs.predict import predict
 from .runs.train import train
 from .runs.verify import verify
 from .training.attach import attach
@@ -23,6 +25,7 @@ __all__ = [
     "attach",
     "callbacks",
     "check",
+    "export",
     "fit",
     "initialize_output_bias",
     "initialize_unit_variance",
@@ -33,6 +36,7 @@ __all__ = [
     "losses",
     "minimize",
     "optimizers",
+    "predict",
     "predict_ensemble",
     "recompute_batch_norm",
     "schedules",

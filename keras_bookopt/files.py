@@ -26,7 +26,7 @@ def reporting(path: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A name to write to, which becomes `path` only once the file is whole and on the disk."""
-    draft = path.with_name(f".draft{path.suffix}")
+    draft = path.with_name(f".draft-{path.name}")
     try:
         with reporting(path):
             yield draft

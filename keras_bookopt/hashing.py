@@ -8,6 +8,8 @@ from keras import ops
 
 from .backend import Tensor, tensors
 
+_PIECE_BYTES = 1 << 20
+
 
 def word(value: int) -> Tensor:
     return ops.convert_to_tensor(np.uint32(value))
@@ -33,5 +35,7 @@ def digest(arrays: Iterable[np.ndarray]) -> str:
     state = hashlib.sha256()
     for array in arrays:
         state.update(f"{array.dtype.str}{array.shape}".encode())
-        state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        # In pieces, since an array that is stored by columns has to be copied.
+        for piece in np.array_split(np.atleast_1d(array), 1 + array.nbytes // _PIECE_BYTES):
+            state.update(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
     return state.hexdigest()

@@ -139,6 +139,18 @@ def layers_fed_by(model: keras.Model, x: Any) -> list[tuple[keras.Layer, Tensor]
     ]
 
 
+def operations_behind(output: keras.KerasTensor) -> list[keras.Operation]:
+    """The layers and operations that lead to a symbolic tensor, each called once."""
+    found = [output._keras_history.operation]
+    seen = set(map(id, found))
+    for operation in found:
+        for tensor in operation._inbound_nodes[-1].input_tensors:
+            if id(earlier := tensor._keras_history.operation) not in seen:
+                seen.add(id(earlier))
+                found.append(earlier)
+    return found
+
+
 def is_stock(model: keras.Model, method: str) -> bool:
     """Whether the model uses Keras's own method of that name."""
     return getattr(getattr(model, method), "__func__", None) is getattr(keras.Model, method)

@@ -23,6 +23,7 @@ def pages_with(language):
 
 @pages_with("python")
 def test_python_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "recipes", tmp_path / "recipes")
     monkeypatch.chdir(tmp_path)
     names = {}
     for code in blocks(page, "python"):

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from . import tf_data as data
 from . import tf_ops, tf_plan
+from . import tf_streams as streams
 from .types import Outcome, Plan, Tensor
 
 __all__ = [
@@ -17,7 +18,9 @@ __all__ = [
     "accelerators",
     "compile_function",
     "data",
+    "load_saved_model",
     "replicas_of",
+    "streams",
     "threads",
     "use_threads",
     "versions",
@@ -62,6 +65,11 @@ def use_threads(count: int) -> None:
 def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function as a graph that serves inputs of any length."""
     return tf.function(function, reduce_retracing=True, autograph=False)
+
+
+def load_saved_model(path: str) -> Callable[..., Any]:
+    loaded = tf.saved_model.load(path)
+    return lambda inputs: loaded.serve(inputs)
 
 
 def _trace(step: Callable[[Any], Logs], batch_spec: Any, may_fuse: bool) -> Any:

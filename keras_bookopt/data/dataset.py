@@ -1,22 +1,28 @@
 """A source's rows, checked and split."""
 
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import keras
 import numpy as np
 
-from .. import seeds
 from ..errors import InputError
-from ..hashing import digest
+from .scaling import Scaling
 from .sources import Contents, Rows
-from .splits import split
+from .splits import divide
 
 MAX_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Targets are positions in `classes`, or if that is None a matrix with a row per example."""
+    """Rows in memory.
+
+    Targets are positions in `classes`, or if that is None a matrix with a row per example. With
+    several yes-or-no targets they are a matrix of 0 and 1, and `classes` has a pair for each.
+    """
 
     train: Rows
     validation: Rows | None
@@ -30,42 +36,68 @@ class Dataset:
         named = {"train": self.train, "val": self.validation, "test": self.test}
         return {name: rows for name, rows in named.items() if rows is not None}
 
-    def sha256(self) -> str:
-        return digest(array for rows in self.splits.values() for array in rows)
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: len(rows.x) for name, rows in self.splits.items()}
+
+    @functools.cached_property
+    def input_scaling(self) -> Scaling:
+        return Scaling.of(self.train.x, self.feature_axis)
+
+    @functools.cached_property
+    def target_scaling(self) -> Scaling:
+        return Scaling.of(self.train.y, axis=-1)
+
+    def input_layers(self, scale: bool) -> list[keras.Layer]:
+        """What goes in front of the hidden layers."""
+        return [self.input_scaling.layer("scaling")] if scale else []
+
+    def inputs(self) -> dict[str, Any]:
+        """What `predict` must know of the inputs, as JSON."""
+        return {"low": self.input_scaling.low.tolist(), "high": self.input_scaling.high.tolist()}
+
+    def contents(self) -> list[np.ndarray]:
+        """All that a result depends on."""
+        return [array for rows in self.splits.values() for array in rows]
+
+    def details(self) -> list[str]:
+        """How the source was read."""
+        return []
+
+    def feed(
+        self, split: str, targets: Callable[[np.ndarray], np.ndarray], size: int, seed: int | None
+    ) -> tuple[Any, ...]:
+        """The `x` and `y` of `fit`. Only a stream needs the batch size and the order's seed."""
+        rows = self.splits[split]
+        return rows.x, targets(rows.y)
 
 
 def prepare(
-    contents: Contents, classify: bool, validation: float, test: float, seed: int
+    contents: Contents, classify: bool, validation: float, test: float, seed: int, ordered: bool
 ) -> Dataset:
     if test and contents.test is not None:
         raise InputError("this source has its own test rows. Remove `test`.", ("data", "test"))
-    rows = _checked(contents.rows, classify, "")
-    held = None if contents.test is None else _checked(contents.test, classify, "_test")
+    rows = checked(contents.rows, classify, "")
+    held = None if contents.test is None else checked(contents.test, classify, "_test")
     if held is not None and [a.shape[1:] for a in held] != [a.shape[1:] for a in rows]:
         raise InputError("the test rows have another shape than the training rows.")
-    classes = None
+    labels = None
     if classify:
-        classes = _classes(rows.y)
-        rows = rows._replace(y=_positions(rows.y, classes))
-        held = held and held._replace(y=_positions(held.y, classes))
-    if test:
-        rows, held = _divided(rows, test, seeds.derive(seed, "test"), classify)
-    train, validated = _divided(rows, validation, seeds.derive(seed, "validation"), classify)
-    grey = contents.images and rows.x.ndim <= 3
-    labels = None if classes is None else classes.tolist()
-    return Dataset(train, validated, held, labels, None if grey else -1)
+        classes = np.unique(rows.y)
+        check_classes(labels := classes.tolist(), len(rows.y), are_fractions(classes))
+        rows = rows._replace(y=positions(rows.y, classes))
+        held = held and held._replace(y=positions(held.y, classes))
+    parts = divide(len(rows.x), validation, test, seed, rows.y if classify else None, ordered)
+    split = {
+        name: rows if len(part) == len(rows.x) else Rows(rows.x[part], rows.y[part])
+        for name, part in parts.items()
+    }
+    check_labels_are_trained(split, labels)
+    axis = None if contents.images and rows.x.ndim <= 3 else -1
+    return Dataset(split["train"], split.get("val"), split.get("test", held), labels, axis)
 
 
-def _divided(rows: Rows, share: float, seed: int, stratified: bool) -> tuple[Rows, Rows | None]:
-    if not share:
-        return rows, None
-    kept, held = split(len(rows.x), share, seed, rows.y if stratified else None)
-    if not len(kept):
-        raise InputError(f"holding out {share:g} of {len(rows.x)} rows leaves none to train on.")
-    return Rows(rows.x[kept], rows.y[kept]), Rows(rows.x[held], rows.y[held])
-
-
-def _checked(rows: Rows, classify: bool, suffix: str) -> Rows:
+def checked(rows: Rows, classify: bool, suffix: str, first_row: int = 0) -> Rows:
     x, y = rows
     if not (x.ndim and y.ndim and x.size and y.size and len(x) == len(y)):
         raise InputError(
@@ -77,9 +109,9 @@ def _checked(rows: Rows, classify: bool, suffix: str) -> Rows:
             raise InputError(f"`{name}{suffix}` must hold numbers, but holds {array.dtype}.")
         if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
             index = np.unravel_index(finite.argmin(), array.shape)
+            place = ", ".join(map(str, (first_row + index[0], *index[1:])))
             raise InputError(
-                f"{name}{suffix}[{', '.join(map(str, index))}] is {array[index]}. "
-                "Fill it in, or remove the row."
+                f"{name}{suffix}[{place}] is {array[index]}. Fill it in, or remove the row."
             )
     x, y = x[:, None] if x.ndim == 1 else x, y.reshape(len(y), -1)
     if not classify:
@@ -94,22 +126,36 @@ def _checked(rows: Rows, classify: bool, suffix: str) -> Rows:
     return Rows(x, y.argmax(axis=1))
 
 
-def _classes(y: np.ndarray) -> np.ndarray:
-    classes = np.unique(y)
-    fractional = y.dtype.kind == "f" and (classes % 1).any()
-    if fractional or len(classes) > min(MAX_CLASSES, max(len(y) // 3, 20)):
+def are_fractions(classes: np.ndarray) -> bool:
+    return classes.dtype.kind == "f" and bool((classes % 1).any())
+
+
+def check_classes(classes: Sequence[Any], rows: int, fractional: bool) -> None:
+    if fractional or len(classes) > min(MAX_CLASSES, max(rows // 3, 20)):
         raise InputError(
-            f"the targets take {len(classes):,} values in {len(y):,} rows, and do not look like "
+            f"the targets take {len(classes):,} values in {rows:,} rows, and do not look like "
             "classes. Use `task: regression`.",
             ("task",),
         )
     if len(classes) < 2:
-        raise InputError(f"every row has the label {classes[0]}, so there is nothing to learn.")
-    return classes
+        label = f"the label {classes[0]}" if classes else "a blank label"
+        raise InputError(f"every row has {label}, so there is nothing to learn.")
 
 
-def _positions(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def check_labels_are_trained(splits: dict[str, Rows], classes: list[Any] | None) -> None:
+    if classes is not None and splits["train"].y.ndim == 1:
+        for rows in splits.values():
+            for label in np.setdiff1d(rows.y, splits["train"].y)[:1]:
+                raise InputError(
+                    f"the label {classes[label]} is only in rows that are held out. Hold out "
+                    "fewer, or split at random if the rows are sorted by label."
+                )
+
+
+def positions(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     unseen = ~np.isin(y, classes)
     if unseen.any():
-        raise InputError(f"the test rows have the label {y[unseen][0]}, which no training row has.")
+        raise InputError(
+            f"the held-out rows have the label {y[unseen][0]}, which no training row has."
+        )
     return np.searchsorted(classes, y).astype(np.int32)

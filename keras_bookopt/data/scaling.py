@@ -1,6 +1,7 @@
 """Standardisation with the statistics of the training rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..layers.standardize import Standardize
 
-_VALUES_AT_ONCE = 1 << 20
+_VALUES_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -17,16 +18,14 @@ class Scaling:
 
     mean: np.ndarray
     spread: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
     @classmethod
     def of(cls, x: np.ndarray, axis: int | None) -> "Scaling":
-        """A feature that is constant gets a spread of 1."""
-        values = x.reshape(-1, 1 if axis is None else x.shape[-1])
-        mean = values.mean(axis=0, dtype=np.float64)
-        # In pieces, because the deviations of all the data in float64 may not fit in memory.
-        pieces = np.array_split(values, 1 + values.size // _VALUES_AT_ONCE)
-        spread = np.sqrt(sum(np.square(p - mean).sum(axis=0) for p in pieces) / len(values))
-        return cls(mean, np.where(values.min(axis=0) == values.max(axis=0), 1.0, spread))
+        tally = Tally(axis)
+        tally.add(x)
+        return tally.scaling()
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return (x - self.mean) / self.spread
@@ -35,15 +34,49 @@ class Scaling:
         """In `floatx`, which must be able to tell the values apart."""
         dtype = keras.config.floatx()
         lost = np.abs(self.mean) * np.finfo(dtype).eps > self.spread / 100
-        lost &= self.spread != 1
+        lost &= self.low != self.high
         if lost.any() and dtype == "float32":
             column = int(lost.argmax())
             raise InputError(
-                f"column {column} varies by {self.spread[column]:.3g} around "
-                f"{self.mean[column]:.6g}, which float32 can't resolve. Subtract the offset, or "
-                "set `dtype: float64`.",
+                f"{'target' if inverse else 'column'} {column} varies by {self.spread[column]:.3g} "
+                f"around {self.mean[column]:.6g}, which float32 can't resolve. Subtract the "
+                "offset, or set `dtype: float64`.",
                 ("data",),
             )
         return Standardize(
             self.mean.tolist(), self.spread.tolist(), inverse, dtype=dtype, name=name
         )
+
+
+class Tally:
+    """Gathers a scaling from rows that come in pieces."""
+
+    def __init__(self, axis: int | None) -> None:
+        self._axis, self._count = axis, 0
+        self._origin: Any = None
+        self._sum: Any = 0.0
+        self._squares: Any = 0.0
+        self._low: Any = np.inf
+        self._high: Any = -np.inf
+
+    def add(self, x: np.ndarray) -> None:
+        for piece in np.array_split(x, min(len(x), 1 + x.size // _VALUES_AT_ONCE) or 1):
+            values = piece.reshape(-1, 1 if self._axis is None else x.shape[-1])
+            if not len(values):
+                continue
+            # Squares about a point near the mean lose nothing to a large offset.
+            if self._origin is None:
+                self._origin = values.mean(axis=0, dtype=np.float64)
+            gaps = values - self._origin
+            self._count += len(values)
+            self._sum += gaps.sum(axis=0)
+            self._squares += np.einsum("ij,ij->j", gaps, gaps)
+            self._low = np.minimum(self._low, values.min(axis=0).astype(float))
+            self._high = np.maximum(self._high, values.max(axis=0).astype(float))
+
+    def scaling(self) -> Scaling:
+        """A feature that is constant gets a spread of 1."""
+        shift = self._sum / self._count
+        spread = np.sqrt(np.maximum(self._squares / self._count - shift**2, 0))
+        spread = np.where(self._low == self._high, 1.0, spread)
+        return Scaling(self._origin + shift, spread, self._low, self._high)

@@ -53,9 +53,13 @@ def read_dataset(name: str) -> Contents:
 
 
 def read_arrays(path: str) -> Contents:
+    return from_named(read_npz(path), path)
+
+
+def read_npz(path: str) -> dict[str, np.ndarray]:
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = {name.lower(): archive[name] for name in archive}
+            return {name.lower(): archive[name] for name in archive}
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -63,7 +67,6 @@ def read_arrays(path: str) -> Contents:
             f"{path} is not an .npz file of numbers and labels ({error}). "
             "Write it with numpy.savez(path, x=x, y=y)."
         ) from None
-    return from_named(arrays, path)
 
 
 def from_returned(value: Any) -> Contents:
@@ -112,7 +115,7 @@ def read_idx(folder: str) -> Contents:
                 f"{folder} must hold one {split.split('|')[0]}-{content}-idx*-ubyte[.gz], "
                 f"but holds {', '.join(p.name for p in found) or 'none'}."
             )
-        return _read_idx_file(found[0])
+        return read_idx_file(found[0])
 
     def pair(split: str) -> Rows:
         return Rows(one(split, "images"), one(split, "labels"))
@@ -120,7 +123,7 @@ def read_idx(folder: str) -> Contents:
     return Contents(pair("train"), pair("t10k|test") if matching("t10k|test") else None, True)
 
 
-def _read_idx_file(path: Path) -> np.ndarray:
+def read_idx_file(path: Path) -> np.ndarray:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rb") as file:

@@ -1,17 +1,21 @@
-"""Seeded, shuffled and stratified splits."""
+"""Seeded, shuffled and stratified splits, and splits by order."""
 
 import numpy as np
 
+from .. import seeds
+from ..errors import InputError
+
 
 def split(
-    rows: int, share: float, seed: int, labels: np.ndarray | None = None
+    rows: int, share: float, seed: int | None, labels: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the rows kept and of the rows held out, each in rising order.
 
-    With `labels`, each class gives up the same share, as nearly as whole rows allow.
+    Without a seed, the last rows are held out. With one and with `labels`, each class gives up
+    the same share, as nearly as whole rows allow.
     """
-    order = np.random.default_rng(seed).permutation(rows)
-    if labels is not None:
+    order = np.arange(rows)[::-1] if seed is None else np.random.default_rng(seed).permutation(rows)
+    if labels is not None and seed is not None:
         # Spread each class evenly from 0 to 1, and hold out the rows nearest 0.
         order = order[np.argsort(labels[order], kind="stable")]
         counts = np.bincount(labels)
@@ -19,3 +23,21 @@ def split(
         order = order[np.argsort((rank + 0.5) / np.repeat(counts, counts), kind="stable")]
     held = max(1, round(rows * share)) if share else 0
     return np.sort(order[held:]), np.sort(order[:held])
+
+
+def divide(
+    rows: int, validation: float, test: float, seed: int, labels: np.ndarray | None, ordered: bool
+) -> dict[str, np.ndarray]:
+    """The positions of the "train" rows, and of the "val" and "test" rows if there are any."""
+    parts = {"train": np.arange(rows)}
+    for name, purpose, share in (("test", "test", test), ("val", "validation", validation)):
+        if share:
+            left = parts["train"]
+            stream = None if ordered else seeds.derive(seed, purpose)
+            kept, held = split(len(left), share, stream, None if labels is None else labels[left])
+            if not len(kept):
+                raise InputError(
+                    f"holding out {share:g} of {len(left)} rows leaves none to train on."
+                )
+            parts |= {"train": left[kept], name: left[held]}
+    return parts

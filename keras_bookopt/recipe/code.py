@@ -43,6 +43,11 @@ class Code:
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}.", self.key) from None
 
+    def names(self) -> dict[str, Any]:
+        """Runs the file, and returns all that it defines."""
+        with self._blaming():
+            return vars(_module(self.path, self.source()))
+
     @functools.cached_property
     def _function(self) -> Any:
         module = _module(self.path, self.source())

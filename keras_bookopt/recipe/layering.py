@@ -6,7 +6,7 @@ from pathlib import Path
 from ..errors import InputError, suggestion
 from . import document
 from .document import Node
-from .schema import SOURCES
+from .schema import SOURCES, TABLE_KEYS
 
 MAX_EXTENDS = 16
 
@@ -73,7 +73,8 @@ def _kept(old: dict[str, Node], new_keys: Sequence[str], name: str) -> dict[str,
         spelling = {key.replace("_", ""): key for key in new_keys}
         return {spelling[k]: v for key, v in old.items() if (k := key.replace("_", "")) in spelling}
     if name == "data" and any(key in SOURCES for key in new_keys):
-        return {key: node for key, node in old.items() if key not in SOURCES}
+        dropped = SOURCES if "table" in new_keys else SOURCES + TABLE_KEYS
+        return {key: node for key, node in old.items() if key not in dropped}
     return old
 
 

@@ -38,6 +38,7 @@ class Recipe:
             self._find_code(allow_code)
             hidden = [] if MODEL_CODE in self.code else settings.model
             self.layers = stack.parse(hidden, ("model",))
+            stack.refuse_surely_too_many_weights(self.layers)
             self.phases = [Phase.parse(p, ("train", i)) for i, p in enumerate(settings.train)]
             self.loss = None
             if settings.loss is not None:
@@ -50,8 +51,8 @@ class Recipe:
             self.dtype = settings.dtype or ("float64" if second_order else "float32")
             if second_order and self.dtype.startswith("mixed"):
                 raise InputError("second-order optimizers need float32 or float64.", ("dtype",))
-        for name in ("arrays", "idx"):
-            if (path := getattr(settings.data, name, None)) is not None:
+        for name in ("table", "arrays", "idx", "validation", "test"):
+            if isinstance(path := getattr(settings.data, name, None), str):
                 setattr(settings.data, name, str(self._resolved(path, ("data", name))))
 
     def _resolved(self, path: str, key: KeyPath) -> Path:
@@ -99,6 +100,8 @@ class Recipe:
         for (section, name), code in self.code.items():
             others = {} if section == "model" else plain[section]
             plain[section] = others | {name: f"{code.path}:{code.name}"}
+        if plain["data"] and not plain["data"]["table"]:
+            plain["data"] |= dict.fromkeys(schema.TABLE_KEYS)
         for section in ("data", "residuals"):
             plain[section] = plain[section] and _without_blanks(plain[section])
         return _without_blanks(plain)

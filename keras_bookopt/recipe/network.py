@@ -8,11 +8,9 @@ import keras
 
 from .. import keras_internals, seeds
 from ..errors import InputError, KeyPath
-from . import components
+from . import components, stack
 from .components import Component
 from .loading import MODEL_CODE, Recipe
-
-MAX_WEIGHTS = 500_000_000
 
 
 def build(
@@ -105,8 +103,7 @@ class _Chain:
         with components.blaming(key, subject), keras_internals.deferring_variables():
             self.output = layer(x)
             self._weights += layer.count_params()
-            if self._weights > MAX_WEIGHTS:
-                raise InputError(f"a model may have at most {MAX_WEIGHTS:,} weights.", key)
+            stack.refuse_many_weights(self._weights, key)
         with components.blaming(key, f"the constraint of {layer.name}"):
             for weight in (w for w in layer.weights if w.constraint is not None):
                 weight.constraint(weight)

@@ -4,7 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-SOURCES = ("dataset", "arrays", "idx", "python")
+SOURCES = ("dataset", "table", "arrays", "idx", "python")
+TABLE_KEYS = (
+    *("target", "id", "ignore", "categorical", "order_by"),
+    *("skip_blank_targets", "sheet", "decimal", "date_order"),
+)
 
 
 def _not_a_truth_value(value: Any) -> Any:
@@ -18,7 +22,18 @@ _Number = BeforeValidator(_not_a_truth_value)
 _Listed = BeforeValidator(lambda v: [] if v is None else v if isinstance(v, list) else [v])
 
 Count = Annotated[int, Field(ge=1, le=10**9), _Number]
-Share = Annotated[float, Field(ge=0, lt=1), _Number]
+Names = Annotated[list[str], _Listed]
+
+
+def _share_or_file(value: Any) -> Any:
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        return float(value.rstrip(" %")) / 100
+    if not isinstance(value, str) and not (type(value) in (int, float) and 0 <= value < 1):
+        raise ValueError("give a share of at least 0 and less than 1, or a table's file")
+    return value
+
+
+HeldOut = Annotated[float | str, BeforeValidator(_share_or_file)]
 
 
 def _component(kind: str) -> Any:
@@ -37,16 +52,38 @@ class Data(Section):
 
     dataset: Annotated[str, _Word] | None = None
     """One of scikit-learn's bundled sets, or of `keras.datasets`."""
+    table: str | None = None
+    """A CSV, TSV, Parquet or Excel file."""
     arrays: str | None = None
     """An .npz file with `x` and `y`."""
     idx: str | None = None
     """A folder of MNIST-format files."""
     python: str | None = None
-    """file.py:name of a function that returns `(x, y)`."""
-    validation: Share = 0.2
-    """The share of the rows, test rows aside, to validate on."""
-    test: Share = 0.0
-    """The share of the rows to test on, if the source has no test rows of its own."""
+    """file.py:name of a function that returns `(x, y)` or a `tf.data.Dataset`."""
+    target: Names = []
+    """The table's column to predict, or several."""
+    id: str | None = None
+    """The column that names each row. `predict` copies it. By default, one called id."""
+    ignore: Names = []
+    """Columns that the model does not see."""
+    categorical: Names = []
+    """Columns of codes or names, which are neither numbers nor blanks whatever they look like."""
+    order_by: str | None = None
+    """A column of dates or numbers. The rows with the highest are held out."""
+    skip_blank_targets: bool = False
+    """Whether to leave out rows without a target."""
+    sheet: str | None = None
+    """The workbook's sheet, if several have the columns."""
+    decimal: Annotated[Literal["point", "comma"] | None, _Word] = None
+    """The decimal mark, if no cell shows it."""
+    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, _Word] = None
+    """How to read 01/02/03, if no cell shows it."""
+    split: Annotated[Literal["random", "ordered"] | None, _Word] = None
+    """`ordered` holds out the last rows, as a time series needs."""
+    validation: HeldOut = 0.2
+    """The share of the rows, test rows aside, to validate on; or for a table, another file."""
+    test: HeldOut = 0.0
+    """The share of the rows to test on; or for a table, another file."""
     scale: bool = True
     """Whether to standardise the inputs with the statistics of the training rows."""
 
@@ -54,6 +91,16 @@ class Data(Section):
     def _has_one_source(self) -> Self:
         if sum(getattr(self, name) is not None for name in SOURCES) != 1:
             raise ValueError(f"give exactly one of {', '.join(SOURCES)}")
+        if self.table is None:
+            for name in (name for name in TABLE_KEYS if getattr(self, name)):
+                raise ValueError(f"`{name}` goes with `table`")
+            if isinstance(self.validation, str) or isinstance(self.test, str):
+                raise ValueError("`validation` and `test` are shares such as 0.2")
+        elif not self.target:
+            raise ValueError("a table needs `target`, the column to predict")
+        if self.order_by and self.split == "random":
+            raise ValueError("`order_by` goes with `split: ordered`")
+        self.split = self.split or ("ordered" if self.order_by else "random")
         return self
 
 
@@ -82,7 +129,7 @@ class Phase(Section):
     resample_every: Count | None = None
     """Draw the points of `residuals` again after so many epochs."""
     shuffle: bool = True
-    freeze: Annotated[list[str], _Listed] = []
+    freeze: Names = []
     """The names of layers that do not learn in this phase."""
     early_stopping: Annotated[Any, _component("early_stopping")] = None
     reduce_lr_on_plateau: Annotated[Any, _component("reduce_lr_on_plateau")] = None

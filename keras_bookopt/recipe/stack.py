@@ -1,5 +1,6 @@
 """The `model` key: a list of layers and `repeat` blocks."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,9 @@ from . import components
 from .components import Component
 
 MAX_LAYERS = 2000
+MAX_WEIGHTS = 500_000_000
+
+_KEEP_THE_WIDTH = re.compile("Dropout|Norm|Activation|ReLU|ELU|Noise")
 
 
 @dataclass(frozen=True)
@@ -51,3 +55,20 @@ def _repeat(given: Any, key: KeyPath) -> Stack:
     with components.blaming((*key, "times"), "repeat"):
         times = checks.integer("times", given.get("times"), at_least=0)
     return parse(given["layers"], (*key, "layers"), times)
+
+
+def refuse_many_weights(count: int, key: KeyPath) -> None:
+    if count > MAX_WEIGHTS:
+        raise InputError(f"a model may have at most {MAX_WEIGHTS:,} weights.", key)
+
+
+def refuse_surely_too_many_weights(layers: Stack) -> None:
+    """By a lower bound that needs neither the data nor any layer to be built."""
+    width, count = 1, 0
+    for layer in layers:
+        sizes = {name: n for name, n in layer.arguments.items() if type(n) is int and n > 0}
+        name = layer.entry.cls.__name__
+        if new := sizes.get("units") or sizes.get("filters") or sizes.get("output_dim"):
+            count += sizes.get("input_dim", width) * new // sizes.get("groups", 1)
+            refuse_many_weights(count, layer.key)
+        width = new or (width if _KEEP_THE_WIDTH.search(name) else 1)

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..data.scaling import Scaling
 from ..errors import InputError
 from ..losses import InStandardUnits
 from . import components
@@ -38,12 +37,20 @@ class Task:
         self._scaling = None
         if data.classes is None:
             self.form, self.units = "values", data.train.y.shape[1]
-            self._scaling = Scaling.of(data.train.y, axis=-1)
+            self._scaling = data.target_scaling
             for component in filter(None, [recipe.loss, *self._metrics]):
                 if re.search(_FOR_CLASSES, component.entry.cls.__name__):
                     raise InputError(
                         f"{component.entry.name} needs probabilities or positive outputs, and a "
                         "regression's output is linear. Try mse, mae or huber.",
+                        component.key,
+                    )
+        elif data.train.y.ndim == 2:
+            self.form, self.units = "binary", data.train.y.shape[1]
+            for component in filter(None, [recipe.loss, *self._metrics]):
+                if "binary" not in _needs(component, 2):
+                    raise InputError(
+                        f"{component.entry.name} is for one target. Use the binary_ kinds.",
                         component.key,
                     )
         else:
@@ -63,7 +70,7 @@ class Task:
     def targets(self, y: np.ndarray) -> np.ndarray:
         if self.form == "one_hot":
             return keras.utils.to_categorical(y, self._classes).astype(keras.config.floatx())
-        return y[:, None].astype(keras.config.floatx()) if self.form == "binary" else y
+        return y.reshape(len(y), -1).astype(keras.config.floatx()) if self.form == "binary" else y
 
     def output_layer_targets(self, y: np.ndarray) -> np.ndarray:
         """What the dense output layer should give, before any return to the original units."""

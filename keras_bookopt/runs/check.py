@@ -15,7 +15,8 @@ def check(recipe: str | Path, overrides: Sequence[str] = (), *, allow_code: bool
         InputError: With the file and line of the first fault.
     """
     with prepared(Recipe(recipe, overrides, allow_code)) as job:
-        return "\n".join([*job.describe(), "", *_describe_model(job), "", *_describe_phases(job)])
+        parts = [job.details(), job.describe(), _describe_model(job), _describe_phases(job)]
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
 def _describe_model(job: Job) -> list[str]:

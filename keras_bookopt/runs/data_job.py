@@ -6,9 +6,8 @@ import keras
 import numpy as np
 
 from .. import seeds
-from ..data import dataset, sources
+from ..data import dataset, sources, streams
 from ..data.dataset import Dataset
-from ..data.scaling import Scaling
 from ..errors import InputError
 from ..recipe import components, network
 from ..recipe.loading import MODEL_CODE, Recipe
@@ -19,6 +18,7 @@ from ..training.fit import fit
 from ..training.from_data import initialize_output_bias, initialize_unit_variance
 from ..training.history import History
 from ..training.statistics import recompute_batch_norm
+from . import baselines
 from .job import Job
 
 _EVALUATION_ROWS = 1024
@@ -38,7 +38,9 @@ class DataJob(Job):
             _check_ids(data, embedding)
         # Scaling would spoil ids, and the padding value that a mask looks for.
         scales = recipe.settings.data.scale and not embedding and keras.layers.Masking not in kinds
-        before = [Scaling.of(data.train.x, data.feature_axis).layer("scaling")] if scales else []
+        self._before = before = data.input_layers(scales)
+        self._has_columns = data.feature_axis == -1 and data.train.x.ndim == 2 and not embedding
+        self._streams = isinstance(data, streams.Streams)
         inputs = keras.Input(
             data.train.x.shape[1:], dtype="int32" if embedding else None, name="input"
         )
@@ -46,26 +48,40 @@ class DataJob(Job):
             recipe, network.build(recipe, inputs, task.output_layer, before, task.back_to_units())
         )
         self._validates = not any(phase.uses_all_data for phase in recipe.phases)
-        for phase in recipe.phases[:-1]:
-            if phase.uses_all_data:
+        for phase in recipe.phases:
+            if self._streams and phase.settings.batch_size == "full":
+                raise InputError("a stream needs a number as `batch_size`.", phase.key)
+            if phase.uses_all_data and phase is not recipe.phases[-1]:
                 raise InputError(
                     "only the last phase may train on the validation rows.",
                     (*phase.key, "early_stopping", "then"),
                 )
 
-    def arrays(self, split: str) -> tuple[np.ndarray, np.ndarray]:
-        rows = self.data.splits[split]
-        return rows.x, self.task.targets(rows.y)
+    def feed(self, split: str, size: int = _EVALUATION_ROWS, seed: int | None = None) -> Any:
+        return self.data.feed(split, self.task.targets, size, seed)
 
-    def inputs(self) -> list[np.ndarray]:
-        return [array for rows in self.data.splits.values() for array in rows]
+    def contents(self) -> list[np.ndarray]:
+        return self.data.contents()
+
+    def inputs(self) -> dict[str, Any]:
+        return self.data.inputs()
+
+    def details(self) -> list[str]:
+        return self.data.details()
 
     def describe(self) -> list[str]:
         data, words = self.data, {"train": "training", "val": "validation", "test": "test"}
-        sizes = ", ".join(f"{len(rows.x):,} {words[name]}" for name, rows in data.splits.items())
-        targets = f"{len(data.classes)} classes" if data.classes else f"{self.task.units} numeric"
+        sizes = ", ".join(f"{size:,} {words[name]}" for name, size in data.sizes.items())
+        how = (
+            "at random, stratified" if data.train.y.ndim == 1 and not self._streams else "at random"
+        )
+        section: Any = self.recipe.settings.data
+        divided = any(isinstance(x, float) and x for x in (section.validation, section.test))
+        split = f" (split {'by order' if section.split == 'ordered' else how})" * divided
+        targets = f"{self.task.units} {'yes or no' if data.classes else 'numeric'}"
+        targets = f"{len(data.classes or ())} classes" if data.train.y.ndim == 1 else targets
         return [
-            f"Rows: {sizes}. Inputs: shape {data.train.x.shape[1:]}. Targets: {targets}. "
+            f"Rows: {sizes}{split}. Inputs: shape {data.train.x.shape[1:]}. Targets: {targets}. "
             f"Loss: {self.task.loss_component.entry.name}."
         ]
 
@@ -114,12 +130,14 @@ class DataJob(Job):
         self.model.compile(optimizer, self.task.loss(), metrics=self.task.metrics())
         size = phase.settings.batch_size
         batch_size = size if isinstance(size, int) else len(self.data.train.x)
+        x, y = self.feed("train", batch_size, seed if phase.settings.shuffle else None)
         return fit(
             self.model,
-            *self.arrays("train"),
+            x,
+            y,
             batch_size=batch_size,
             epochs=phase.settings.epochs,
-            validation_data=self.arrays("val") if self.data.validation else None,
+            validation_data=self.feed("val") if self.data.validation else None,
             validation_batch_size=max(batch_size, _EVALUATION_ROWS),
             shuffle=phase.settings.shuffle,
             seed=seed,
@@ -128,26 +146,33 @@ class DataJob(Job):
         )
 
     def finish(self) -> None:
-        x = self.data.train.x
+        x = self.feed("train")[0]
         if not self._validates:
             x = np.concatenate([x, self.data.splits["val"].x])
         recompute_batch_norm(self.model, x)
 
-    def metrics(self) -> dict[str, float]:
+    def _reported(self) -> list[str]:
         """Validation rows that were trained on in the end are no longer reported."""
+        return [split for split in self.data.splits if split != "val" or self._validates]
+
+    def metrics(self) -> dict[str, float]:
         return {
             f"{split}_{name}": float(value)
-            for split in self.data.splits
-            if split != "val" or self._validates
+            for split in self._reported()
             for name, value in self.model.evaluate(
-                *self.arrays(split), batch_size=_EVALUATION_ROWS, verbose=0, return_dict=True
+                *self.feed(split), batch_size=_EVALUATION_ROWS, verbose=0, return_dict=True
             ).items()
         }
 
+    def baselines(self) -> dict[str, dict[str, float]]:
+        if not self._has_columns or self._streams:
+            return {}
+        return baselines.measure(self.data, self._before, self._reported()[1:] or ["train"])
+
 
 def _check_ids(data: Dataset, embedding: components.Component) -> None:
-    for x, _ in data.splits.values():
-        limit = embedding.arguments["input_dim"]
+    limit, scaling = embedding.arguments["input_dim"], data.input_scaling
+    for x in (*(rows.x for rows in data.splits.values()), np.append(scaling.low, scaling.high)):
         if isinstance(limit, int) and (x.min() < 0 or x.max() >= limit or (x % 1).any()):
             raise InputError(
                 f"embedding takes whole numbers from 0 to {limit - 1}, but the inputs run from "
@@ -159,18 +184,21 @@ def _check_ids(data: Dataset, embedding: components.Component) -> None:
 def _read(recipe: Recipe) -> Dataset:
     settings: Any = recipe.settings
     source = next(name for name in SOURCES if getattr(settings.data, name) is not None)
+    data, classify, seed = settings.data, settings.task == "classification", settings.seed
     try:
+        if source == "table":
+            from ..data.tables import source as table
+
+            return table.read(data, classify, seed)
         if source == "python":
-            contents = sources.from_returned(recipe.code["data", "python"]())
+            returned = recipe.code["data", "python"]()
+            if found := streams.named(returned):
+                return streams.prepare(found, classify, data, seed)
+            contents = sources.from_returned(returned)
         else:
-            contents = sources.READERS[source](getattr(settings.data, source))
-        return dataset.prepare(
-            contents,
-            classify=settings.task == "classification",
-            validation=settings.data.validation,
-            test=settings.data.test,
-            seed=settings.seed,
-        )
+            contents = sources.READERS[source](getattr(data, source))
+        ordered = data.split == "ordered"
+        return dataset.prepare(contents, classify, data.validation, data.test, seed, ordered)
     except InputError as error:
         error.key = error.key or ("data", source)
         raise

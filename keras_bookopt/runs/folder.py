@@ -13,13 +13,13 @@ import yaml
 
 from .. import files
 from ..errors import InputError
-from . import environment
+from . import baselines, environment
 from .progress import format_metrics
 
 FORMAT = 1
 
 # These do not change the weights; data and code that have moved are known by their hash.
-_FREE_KEYS = {"checkpoint_every", "tensorboard", "threads", "arrays", "idx"}
+_FREE_KEYS = {"checkpoint_every", "tensorboard", "threads", "table", "arrays", "idx"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Run:
         for name, value in self.metrics.items():
             groups.setdefault(name.partition("_")[0], {})[name] = value
         lines += [f"  {format_metrics(metrics)}" for metrics in groups.values()]
+        lines += baselines.comparison(self.metrics, self.result.get("baselines", {}))
         return "\n".join([*lines, f"The model, curves and results are in {self.folder}"])
 
 
@@ -69,7 +70,15 @@ def read_json(path: Path) -> dict[str, Any] | None:
     return content
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> dict[str, Any]:
+def finished(run: "str | Path | Run") -> Run:
+    folder = run.folder if isinstance(run, Run) else Path(run)
+    result = read_json(folder / "result.json")
+    if result is None:
+        raise InputError(f"{folder} is not a finished run: it has no result.json.")
+    return Run(folder, result)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> dict[str, Any]:
     content = {"format": FORMAT, **content}
     with files.replacing(path) as draft:
         draft.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
@@ -100,14 +109,14 @@ def _changes(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _without_folder(value: Any) -> Any:
-    return Path(value).name if isinstance(value, str) and ".py:" in value else value
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
 
 def claim(folder: Path, recipe: dict[str, Any], data_sha256: str) -> Run | None:
     """Starts, resumes or extends the run in a locked folder, or returns it if it has finished."""
     record = read_json(folder / "run.json")
     if not (record and has_progress(folder)):
-        _write_json(
+        write_json(
             folder / "run.json",
             {"data_sha256": data_sha256, **environment.describe(), "recipe": recipe},
         )
@@ -115,7 +124,8 @@ def claim(folder: Path, recipe: dict[str, Any], data_sha256: str) -> Run | None:
         return None
     result = read_json(folder / "result.json")
     _refuse_another_run(folder, record, recipe, data_sha256, result["epochs"] if result else 0)
-    wanted = ["model.keras", "history.csv", "curves.png", *["tensorboard"] * recipe["tensorboard"]]
+    wanted = ["model.keras", "inputs.json", "history.csv", "curves.png"]
+    wanted += ["tensorboard"] * recipe["tensorboard"]
     if (
         result
         and result["epochs"] == recipe["train"][-1]["epochs"]
@@ -154,4 +164,4 @@ def _refuse_another_run(
 def write_result(folder: Path, result: dict[str, Any]) -> Run:
     """JSON has no NaN, so a metric that is not finite is null."""
     metrics = {name: x if math.isfinite(x) else None for name, x in result["metrics"].items()}
-    return Run(folder, _write_json(folder / "result.json", result | {"metrics": metrics}))
+    return Run(folder, write_json(folder / "result.json", result | {"metrics": metrics}))

@@ -30,9 +30,21 @@ class Job:
         """The names in each epoch's logs."""
         raise NotImplementedError
 
-    def inputs(self) -> list[np.ndarray]:
+    def details(self) -> list[str]:
+        """How the data were read."""
+        return []
+
+    def contents(self) -> list[np.ndarray]:
         """The data that the result depends on."""
-        raise NotImplementedError
+        return []
+
+    def inputs(self) -> dict[str, Any]:
+        """What `predict` must know of the inputs."""
+        return {}
+
+    def baselines(self) -> dict[str, dict[str, float]]:
+        """The metrics of simpler models, by their name."""
+        return {}
 
     def initialize(self) -> None:
         """Sets the initial weights that depend on data."""
@@ -53,7 +65,7 @@ class Job:
     def data_sha256(self) -> str:
         """Of the data, and of any Python files that the recipe names."""
         sources = [np.frombuffer(code.source(), np.uint8) for code in self.recipe.code.values()]
-        return digest([*self.inputs(), *sources])
+        return digest([*self.contents(), *sources])
 
     def freeze(self, phase: Phase) -> None:
         layers = keras_internals.all_layers(self.model)[1:]

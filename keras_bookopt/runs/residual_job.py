@@ -51,9 +51,6 @@ class ResidualJob(Job):
 
         return ResidualObjective(residuals, self.model.trainable_weights, self._section.weights)
 
-    def inputs(self) -> list[np.ndarray]:
-        return []
-
     def describe(self) -> list[str]:
         terms = (f"{name} (weight {self._section.weights.get(name, 1):g})" for name in self._terms)
         points = ", ".join(f"{name} {tuple(v.shape)}" for name, v in self._points.items())

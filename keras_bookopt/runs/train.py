@@ -66,12 +66,15 @@ def train(
             job.finish()
         with files.replacing(out / "model.keras") as draft:
             job.model.save(draft)
+        folder.write_json(out / "inputs.json", job.inputs())
         with files.replacing(out / "curves.png") as draft:
             curves.draw(log.rows, draft)
         result = {
             "status": histories[-1].status,
             "message": histories[-1].message,
             "metrics": job.metrics(),
+            "baselines": job.baselines(),
+            "dtype": loaded.dtype,
             "classes": job.classes,
             "epochs": loaded.phases[-1].settings.epochs,
             "phases": [

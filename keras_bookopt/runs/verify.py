@@ -10,7 +10,6 @@ from pathlib import Path
 
 import keras
 
-from ..errors import InputError
 from ..hashing import digest
 from . import environment, folder
 from .folder import Run
@@ -42,10 +41,8 @@ def verify(
     Args:
         overrides: For data that have moved, as in "data.arrays=new/place.npz".
     """
-    original = run.folder if isinstance(run, Run) else Path(run)
-    result = folder.read_json(original / "result.json")
-    if result is None:
-        raise InputError(f"{original} is not a finished run: it has no result.json.")
+    run = folder.finished(run)
+    original, result = run.folder, run.result
     with tempfile.TemporaryDirectory() as scratch:
         overrides = [*overrides, f"threads={result['threads']}", "tensorboard=false"]
         again = train(

@@ -1,0 +1,1 @@
+"""Files of named columns: cells -> typed columns -> a model's inputs. Importing it loads Arrow."""

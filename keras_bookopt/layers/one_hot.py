@@ -1,0 +1,43 @@
+"""The layer that spreads out a table's categories."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from ..backend import Tensor
+
+
+@keras.saving.register_keras_serializable("keras_bookopt")
+class OneHot(keras.layers.Layer):
+    """Replaces each column of category numbers by its indicators, less their training means.
+
+    The number 0 gives zeros, so a category that is not known counts as the average one.
+
+    Args:
+        shares: For each column, how common its categories 1, 2, ... are. A column without any
+            passes through, and those come first in the output.
+    """
+
+    def __init__(self, shares: Sequence[Sequence[float]], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.shares = tuple(map(tuple, shares))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        counts = np.array(list(map(len, self.shares)))
+        numbers = np.concatenate([np.arange(1, n + 1) for n in counts]).astype(self.compute_dtype)
+        means = np.concatenate(self.shares).astype(self.compute_dtype)
+        picked = ops.take(inputs, np.repeat(np.arange(len(counts)), counts), axis=1)
+        known, hot = (
+            ops.cast(x, means.dtype.name) for x in (picked > 0, ops.equal(picked, numbers))
+        )
+        plain = [ops.take(inputs, np.flatnonzero(counts == 0), axis=1)] if 0 in counts else []
+        return ops.concatenate([*plain, hot - known * means], axis=1)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return (input_shape[0], sum(len(shares) or 1 for shares in self.shares))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"shares": list(map(list, self.shares))}

@@ -1,0 +1,47 @@
+"""A small table with a column of each kind, and ways to save and read it."""
+
+import csv
+import datetime
+
+import numpy as np
+from recipe_helpers import write
+
+from keras_bookopt.data.tables import source
+from keras_bookopt.recipe.loading import Recipe
+
+HEADER = ["Ref", "Size m2", "City", "Garden", "Sold", "Rooms", "Price"]
+RECIPE = """\
+task: regression
+data: {table: houses.csv, target: price, id: ref}
+model:
+  - dense: {units: 8, use_bias: false}
+  - batch_norm
+  - relu
+  - dropout: {keep_prob: 0.8}
+train: {optimizer: {adam: {learning_rate: 0.03}}, epochs: 15, batch_size: 16}
+"""
+
+
+def houses(rows=60, seed=0):
+    rng = np.random.default_rng(seed)
+    table = []
+    for i in range(rows):
+        size, city = round(rng.uniform(30, 2000), 2), ["Zürich", "São Paulo", "Oslo"][i % 3]
+        sold = datetime.date(2021, 1, 1) + datetime.timedelta(int(rng.integers(900)))
+        rooms = None if i % 10 == 3 else int(rng.integers(-2, 7))
+        price = round(100 * size + 50_000 * (city == "Oslo"), 1)
+        table.append([f"{i:04}", size, city, bool(i % 2), sold, rooms, price])
+    return table
+
+
+def save(path, rows, header=HEADER, above=(), encoding="utf-8", spell=lambda c: c, **dialect):
+    with path.open("w", newline="", encoding=encoding) as file:
+        cells = ([spell(cell) for cell in row] for row in rows)
+        csv.writer(file, **dialect).writerows([*above, header, *cells])
+    return path
+
+
+def read(folder, *overrides):
+    recipe = Recipe(write(folder, RECIPE), overrides)
+    settings = recipe.settings
+    return source.read(settings.data, settings.task == "classification", settings.seed)
