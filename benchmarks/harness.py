@@ -19,6 +19,12 @@ def in_new_process(script: str, *arguments: object, **environment: str) -> dict[
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def in_turns(script: str, job: str, sides: Sequence[str], rounds: int) -> list[Sequence[Any]]:
+    """Each side's runs."""
+    turns = [[in_new_process(script, job, side) for side in sides] for _ in range(rounds)]
+    return list(zip(*turns, strict=True))
+
+
 def peak_mb() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6

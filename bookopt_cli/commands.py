@@ -100,6 +100,17 @@ def export(run: str, out: str | None, allow_code: bool) -> None:
         click.echo(bookopt.export(run, out, allow_code=allow_code).summary())
 
 
+@main.command("self-check")
+@click.option("--distribute", metavar="YAML", help="As in a recipe: mirrored, multi_worker or tpu.")
+@click.argument("optimizers", nargs=-1, metavar="[OPTIMIZER]...")
+def self_check(distribute: str | None, optimizers: tuple[str, ...]) -> None:
+    """Compare a few steps on this machine's GPU or TPU with the CPU."""
+    with library() as bookopt:
+        found = bookopt.self_check(distribute, optimizers)
+    click.echo(found.summary())
+    sys.exit(0 if found.passed else 1)
+
+
 @main.command()
 def schema() -> None:
     """Print the JSON Schema of recipes, for editors."""

@@ -41,7 +41,7 @@ def library() -> Iterator[Any]:
         yield keras_bookopt
     except keras_bookopt.InputError as error:
         raise BadInput(str(error)) from None
-    except keras_bookopt.WriteError as error:
+    except (keras_bookopt.WriteError, keras_bookopt.WorkerError) as error:
         raise click.ClickException(str(error)) from None
     except KeyboardInterrupt:
         click.echo("Interrupted. The same command goes on from the last checkpoint.", err=True)

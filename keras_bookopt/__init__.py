@@ -4,12 +4,13 @@ Importing the package registers its classes, so that `keras.saving.load_model` f
 """
 
 from . import callbacks, initializers, layers, losses, optimizers, schedules
-from .errors import InputError, WriteError
+from .errors import InputError, WorkerError, WriteError
 from .precision import use_float64
 from .recipe.json_schema import json_schema
 from .runs.check import check
 from .runs.export import export
 from .runs.predict import predict
+from .runs.self_check import self_check
 from .runs.train import train
 from .runs.verify import verify
 from .training.attach import attach
@@ -21,6 +22,7 @@ from .training.statistics import recompute_batch_norm
 
 __all__ = [
     "InputError",
+    "WorkerError",
     "WriteError",
     "attach",
     "callbacks",
@@ -40,6 +42,7 @@ __all__ = [
     "predict_ensemble",
     "recompute_batch_norm",
     "schedules",
+    "self_check",
     "train",
     "use_float64",
     "verify",

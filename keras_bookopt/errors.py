@@ -28,3 +28,7 @@ def suggestion(word: object, known: Iterable[str]) -> str:
 
 class WriteError(OSError):
     """A checkpoint or a result could not be written. What was there before is intact."""
+
+
+class WorkerError(ConnectionError):
+    """Another worker of a distributed job has gone. The last checkpoint is intact."""

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import filelock
 
-from .errors import InputError, WriteError
+from .errors import InputError, WorkerError, WriteError
 
 
 @contextlib.contextmanager
 def reporting(path: Path) -> Iterator[None]:
     try:
         yield
-    except WriteError:
+    except (WriteError, WorkerError):
         raise
     except OSError as error:
         raise WriteError(

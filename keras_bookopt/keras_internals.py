@@ -4,15 +4,15 @@
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 from keras.src.backend.common import global_state
-from keras.src.backend.common.masking import get_keras_mask
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.trainers.data_adapters import array_data_adapter, array_slicing, get_data_adapter
 
-from .backend import Tensor
+from .backend.types import Tensor
 
 
 class OptimizerInternals(keras.optimizers.Optimizer):
@@ -84,6 +84,11 @@ def compilation_of(model: keras.Model) -> object:
 def build_for_training(model: keras.Model, batch: Any) -> None:
     """Creates the variables of the model, its metrics and its optimizer from a batch's shapes."""
     model._symbolic_build(data_batch=batch)
+
+
+def already_built(model: keras.Model) -> Any:
+    """Spares stock `fit` its look at the first batch, fatal if that is uneven."""
+    return overriding(model, "_maybe_symbolic_build", lambda **given: None)
 
 
 def restored_epoch(model: keras.Model) -> int | None:
@@ -172,15 +177,15 @@ def loss_dtype(model: keras.Model) -> str | None:
     return model._compile_loss.dtype if model._compile_loss else None
 
 
-def call_in_training(model: keras.Model, x: Any) -> Any:
-    return model(x, training=True) if model._call_has_training_arg else model(x)
+def call(model: keras.Model, x: Any, training: bool) -> Any:
+    return model(x, training=training) if model._call_has_training_arg else model(x)
 
 
-def training_loss(
-    model: keras.Model, x: Any, y: Any, prediction: Any, sample_weight: Any
+def loss(
+    model: keras.Model, x: Any, y: Any, prediction: Any, sample_weight: Any, training: bool
 ) -> Tensor:
     """`compute_loss`, whether or not the model's own takes `training`."""
-    return model._compute_loss(x, y, prediction, sample_weight, training=True)
+    return model._compute_loss(x, y, prediction, sample_weight, training=training)
 
 
 def loss_tracker(model: keras.Model) -> keras.Metric:
@@ -209,3 +214,89 @@ def deferring_variables() -> Iterator[None]:
 
 def loss_weights(model: keras.Model) -> Any:
     return model._compile_config.config.get("loss_weights")
+
+
+def state_of(model: keras.Model) -> list[keras.Variable]:
+    """Every variable of the model, its metrics and its optimizer, each once."""
+    variables = [*model.variables, *model.trainable_weights, *model.metrics_variables]
+    variables += model.optimizer.variables if model.optimizer else []
+    return list({id(variable): variable for variable in variables}.values())
+
+
+@contextlib.contextmanager
+def overriding(item: Any, name: str, value: Any) -> Iterator[None]:
+    """Sets an attribute for a while, unseen by Keras's tracking."""
+    attributes = vars(item)
+    earlier = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(earlier)
+
+
+@contextlib.contextmanager
+def holding(variables: Sequence[keras.Variable], values: Sequence[Any]) -> Iterator[None]:
+    """Gives Keras's variables other contents for a while: tracers, or a replica's own copies."""
+    with contextlib.ExitStack() as stack:
+        for variable, value in zip(variables, values, strict=True):
+            stack.enter_context(overriding(variable, "_value", value))
+        yield
+
+
+def contents_of(variables: Sequence[keras.Variable]) -> list[Any]:
+    return [variable._value for variable in variables]
+
+
+def replace_contents(variables: Sequence[keras.Variable], values: Sequence[Any]) -> None:
+    """As `assign` on JAX, without its checks and casts."""
+    for variable, value in zip(variables, values, strict=True):
+        variable._value = value
+
+
+@contextlib.contextmanager
+def noting_variables() -> Iterator[list[keras.Variable]]:
+    """Lists the variables that are read or assigned inside, and undoes the assignments."""
+    noted = {}
+    variables: list[keras.Variable] = []
+    owner = next(cls for cls in keras.Variable.__mro__ if "value" in vars(cls))
+    read, assign = owner.value, owner.assign
+
+    def noting(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(variable: keras.Variable, *arguments: Any) -> Any:
+            if id(variable) not in noted:
+                noted[id(variable)] = variable._value
+                variables.append(variable)
+            return function(variable, *arguments)
+
+        return call
+
+    owner.value, owner.assign = property(noting(read.fget)), noting(assign)
+    try:
+        yield variables
+    finally:
+        owner.value, owner.assign = read, assign
+        for variable in variables:
+            variable._value = noted[id(variable)]
+
+
+@contextlib.contextmanager
+def under_strategy(optimizer: keras.Optimizer | None, strategy: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for item in filter(None, [optimizer, getattr(optimizer, "inner_optimizer", None)]):
+            stack.enter_context(overriding(item, "_distribution_strategy", strategy))
+        yield
+
+
+def with_moments(layer: keras.layers.BatchNormalization, moments: Callable[..., Any]) -> Any:
+    """A context in which Keras's layer takes its statistics from `moments(inputs, mask)`."""
+    return overriding(layer, "_moments", moments)
+
+
+def carry_over(old: Tensor, new: Tensor, change: Callable[[Tensor], Tensor], logits: Any) -> None:
+    """Gives `new` the mask and the logits of `old`, changed. `logits` are used if given."""
+    if (mask := get_keras_mask(old)) is not None:
+        set_keras_mask(new, change(keras.ops.cast(mask, "float32")) > 0)
+    if hasattr(old, "_keras_logits"):
+        new._keras_logits = change(old._keras_logits) if logits is None else logits

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 import keras
 
-from . import keras_internals
+from . import backend, keras_internals
 
 
 def _use(policy: str) -> None:
+    if policy == "float64":
+        backend.compiler().use_64_bits()
     keras.config.set_floatx("float64" if policy == "float64" else "float32")
     keras.config.set_dtype_policy(policy)
 

@@ -7,12 +7,12 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 import hypothesis
 import keras
 import pytest
-import tensorflow as tf
 
-# Two logical devices for the tests of replicas. This must precede TensorFlow's first operation.
-tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-)
+import keras_bookopt as bookopt
+
+if keras.config.backend() == "tensorflow":
+    # Four logical CPUs for the tests of replicas. This must precede TensorFlow's first operation.
+    bookopt.backend.compiler().strategies.mirrored(4)
 
 # A shell's background job ignores Ctrl-C, and so would the processes that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -35,11 +35,9 @@ def _fresh_keras():
 
 @pytest.fixture
 def float64():
-    keras.config.set_floatx("float64")
-    keras.config.set_dtype_policy("float64")
+    bookopt.use_float64()
 
 
 @pytest.fixture(scope="session")
 def two_replicas():
-    """One for all tests, because two strategies in a process reuse each other's collectives."""
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    return bookopt.backend.compiler().strategies.mirrored(2)

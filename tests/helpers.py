@@ -7,6 +7,13 @@ import sys
 import keras
 import numpy as np
 
+from keras_bookopt import optimizers
+from keras_bookopt.optimizers.second_order.driver import SecondOrderOptimizer
+
+_ALL = [getattr(optimizers, name) for name in optimizers.__all__]
+SECOND_ORDER = [cls for cls in _ALL if issubclass(cls, SecondOrderOptimizer)]
+FIRST_ORDER = [cls for cls in _ALL if cls not in SECOND_ORDER]
+
 
 def regression(rows=50, features=4, seed=0):
     rng = np.random.default_rng(seed)

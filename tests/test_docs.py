@@ -22,6 +22,7 @@ def pages_with(language):
 
 
 @pages_with("python")
+@pytest.mark.internals
 def test_python_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "recipes", tmp_path / "recipes")
     monkeypatch.chdir(tmp_path)

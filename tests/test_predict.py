@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression
 from table_helpers import HEADER, RECIPE, houses, read, save
 
 import keras_bookopt as bookopt
-from keras_bookopt.exporting import folding
+from keras_bookopt.exporting import folding, raw_columns
 
 ROWS = houses()
 NEW = houses(12, seed=1)
@@ -147,7 +147,7 @@ def test_commands_and_exports_work_in_fresh_processes(run, tmp_path):
 
 
 def test_an_export_that_disagrees_is_not_written(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(folding, "_affine", lambda norm: (np.ones(8), np.zeros(8)))
+    monkeypatch.setattr(raw_columns, "DAY", 90_000)
     with pytest.raises(bookopt.InputError, match="differs from the run"):
         bookopt.export(run, tmp_path / "m.keras")
     assert not list(tmp_path.iterdir())
@@ -171,6 +171,18 @@ def test_labels_come_back_as_they_were_written(tmp_path, target):
     else:
         hits = [found[f"prediction_{HEADER[i]}"] == [str(r[i]) for r in rows] for i in (3, 6)]
     assert np.mean(hits) == pytest.approx(run.metrics["train_accuracy"])
+
+
+@pytest.mark.internals
+def test_odd_names_spellings_and_blank_rows(tmp_path):
+    names = ["İzmir", "New  York", "McÉlan", "1,000", "1", "12345678901"]
+    save(tmp_path / "houses.csv", [[names[i % 6], i % 6] for i in range(30)], ["class", "price"])
+    run = bookopt.train(write(tmp_path, RECIPE), tmp_path / "run", ["data.id=null"], verbose=False)
+    assert len(set(bookopt.predict(run, {"class": names})["prediction"])) == 6
+    assert bookopt.export(run, tmp_path / "served").error < 1e-5
+    with pytest.warns(UserWarning, match="1 of 2 rows"):
+        found = bookopt.predict(run, {"class": [np.nan, 12345678901.0], "other": [1, "a"]})
+    assert len(found) == 2
 
 
 def test_arrays_and_pictures(tmp_path):
@@ -227,6 +239,7 @@ L, OURS = keras.layers, bookopt.layers
         (lambda: [_branching()], []),
     ],
 )
+@pytest.mark.internals
 def test_folding_is_exact(hidden, left):
     model = keras.Sequential([keras.Input((4,)), *hidden(), L.Dense(2)])
     rng = np.random.default_rng(0)

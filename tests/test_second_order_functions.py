@@ -9,6 +9,7 @@ import pytest
 import scipy.optimize
 import scipy.sparse.linalg
 import tensorflow as tf
+from helpers import SECOND_ORDER
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import ops
@@ -16,17 +17,9 @@ from keras import ops
 import keras_bookopt as bookopt
 from keras_bookopt import optimizers as opt
 
-GENERAL = [
-    opt.Newton,
-    opt.NewtonCG,
-    opt.ConjugateGradient,
-    opt.BFGS,
-    opt.SSBFGS,
-    opt.SSBroyden,
-    opt.LBFGS,
-]
+GENERAL = [kind for kind in SECOND_ORDER if kind is not opt.LevenbergMarquardt]
 general = pytest.mark.parametrize("kind", GENERAL)
-every = pytest.mark.parametrize("kind", [*GENERAL, opt.LevenbergMarquardt])
+every = pytest.mark.parametrize("kind", SECOND_ORDER)
 
 
 def variable(values, dtype="float64"):

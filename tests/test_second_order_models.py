@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import assert_same_weights, classification, network, regression
+from helpers import SECOND_ORDER, assert_same_weights, classification, network, regression
 from keras import layers
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -16,16 +16,6 @@ from keras_bookopt.training import steps
 
 pytestmark = pytest.mark.usefixtures("float64")
 
-ALL = [
-    opt.Newton,
-    opt.NewtonCG,
-    opt.ConjugateGradient,
-    opt.BFGS,
-    opt.SSBFGS,
-    opt.SSBroyden,
-    opt.LBFGS,
-    opt.LevenbergMarquardt,
-]
 FAMILIES = [opt.NewtonCG, opt.SSBroyden, opt.LevenbergMarquardt]
 
 
@@ -39,7 +29,7 @@ def linear(optimizer, loss="mse", units=1, **options):
     return model
 
 
-@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("kind", SECOND_ORDER)
 def test_weighted_ridge_regression_has_its_closed_form(kind):
     (x, y), weights = regression(), np.linspace(0, 2, 50)
     model = linear(kind(), kernel_regularizer=keras.regularizers.L2(0.125))
@@ -70,7 +60,7 @@ def test_levenberg_marquardt_is_newtons_method_on_logistic_regression(units, act
     np.testing.assert_allclose(model.get_weights()[0], reference.coef_.T, atol=1e-8)
 
 
-@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("kind", SECOND_ORDER)
 def test_fit_attach_and_least_squares_take_the_same_steps(kind, tmp_path):
     x, y = regression()
     direct, attached, free, batchwise = (network(kind(), metrics=["mae"]) for _ in range(4))

@@ -19,6 +19,10 @@ y = np.where(x[:, 0] > 100, "high", "low")
 def rows(): return tf.data.Dataset.from_tensor_slices((x, y))
 def shuffled(): return rows().shuffle(1000).batch(77)
 def given(): return rows().skip(100), rows().take(100)
+def leaky():
+    mixed = rows().shuffle(1000)
+    return mixed.skip(100), mixed.take(100)
+def square(): return rows().batch(10, drop_remainder=True)
 def endless(): return rows().repeat()
 def noisy():
     pairs = lambda: zip(x + np.random.rand(), y)
@@ -71,7 +75,13 @@ def test_a_stream_trains_and_extends_exactly(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("endless", "never ends"), ("noisy", "without a leak"), ("holed", r"x\[700, 1\] is nan")],
+    [
+        ("leaky", "training rows too"),
+        ("square", "rows or batches"),
+        ("endless", "never ends"),
+        ("noisy", "without a leak"),
+        ("holed", r"x\[700, 1\] is nan"),
+    ],
 )
 def test_a_stream_that_cannot_be_used_is_refused(tmp_path, name, message):
     with pytest.raises(bookopt.InputError, match=message):

@@ -19,6 +19,7 @@ from keras_bookopt.data.tables import grids, numbers
 from keras_bookopt.data.tables.dates import Dates
 
 ROWS = houses()
+TOTALS = [sum(r[1] for r in ROWS), None, None, None, None, sum(r[6] for r in ROWS)]
 
 
 def by_type(**spellings):
@@ -144,10 +145,12 @@ def with_column(column, spell):
         ([[" "], [], *with_cell(4, 1, "12 m")], "row 8, column 'Size m2': '12 m' is not a number"),
         (with_cell(4, 1, "12,5"), "row 6, column 'Size m2'.*decimal mark is '.'"),
         (with_cell(4, 4, "2021-02-30"), "row 6, column 'Sold': '2021-02-30' is not a date"),
-        (with_column(4, lambda i: f"1/{i % 12 + 1}/2021"), "'1/2/2021' may have the day or"),
+        (with_column(4, lambda i: f"1/{i % 12 + 1}/2021"), "'1/2/2021' can be read in two"),
         (with_column(1, lambda i: f"{i % 25} kg"), "numbers with text"),
         (with_column(2, lambda i: f"street {i}"), "60 different texts.*`ignore`"),
-        ([*ROWS, ["Total", 9, None, None, None, 9, 9]], "row 62: this is a row of totals"),
+        ([["Total 2024", *TOTALS], *ROWS], "row 2: this is a row of totals"),
+        ([*ROWS, [None, *TOTALS]], "row 62: this is a row of totals"),
+        (with_column(4, lambda i: f"24-01-{i % 20 + 1:02}"), "can be read in two ways"),
         ([*ROWS, HEADER, *ROWS], "row 62.*second header"),
         ([*ROWS[:3], ["a note"], *ROWS[3:]], "row 5: there are 1 cells"),
         ([], "no rows below its header"),
@@ -183,6 +186,25 @@ def test_hints_settle_what_no_cell_shows(tmp_path):
     data = read(tmp_path, "data.decimal=comma", "data.date_order=mdy", "data.validation=0")
     a, d = data.columns
     assert (a.low, d.high - d.low) == (1234, 86400)
+
+
+def test_hints_bind(tmp_path):
+    months = with_column(4, lambda i: f"01/{i % 13 + 1:02}/2021")
+    save(tmp_path / "houses.csv", months)
+    with pytest.raises(bookopt.InputError, match="'01/13/2021' is not a date"):
+        read(tmp_path, "data.date_order=dmy")
+    book = openpyxl.Workbook()
+    for row in [
+        ["ref", "a", "total", "price"],
+        [1, "1,100", "total", 1.125],
+        [2, 2.125, "part", 2],
+    ]:
+        book.active.append(row)
+    book.save(tmp_path / "h.xlsx")
+    data = read(
+        tmp_path, f"data.table={tmp_path}/h.xlsx", "data.decimal=comma", "data.validation=0"
+    )
+    assert (data.columns[0].low, data.columns[0].high, data.train.y[0]) == (1.1, 2.125, 1.125)
 
 
 def test_rows_sorted_by_label_are_split_in_proportion(tmp_path):

@@ -1,9 +1,11 @@
 """What `keras.ops` can't express. Only this folder imports a tensor framework.
 
 `tensors` serves the first-order optimizers and the layers on any backend. `compiler()` serves
-`fit`, and `calculus()` the second-order optimizers.
+`fit`, and `calculus()` the second-order optimizers, on TensorFlow and JAX.
 """
 
+import functools
+import importlib
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -18,25 +20,22 @@ else:
 __all__ = ["Rows", "Tensor", "calculus", "compiler", "tensors"]
 
 
-def _require_tensorflow() -> None:
-    if keras.config.backend() != "tensorflow":
+@functools.cache
+def _module(name: str) -> Any:
+    prefix = {"tensorflow": "tf", "jax": "jax"}.get(keras.config.backend())
+    if prefix is None:
         raise NotImplementedError(
             f"On {keras.config.backend()}, keras_bookopt offers only its first-order optimizers "
-            "and layers, in `model.fit`. Set KERAS_BACKEND=tensorflow for the rest."
+            "and layers, in `model.fit`. Set KERAS_BACKEND to tensorflow or jax for the rest."
         )
+    return importlib.import_module(f"{__name__}.{prefix}_{name}")
 
 
 def compiler() -> Any:
     """The module that compiles loops for the current backend."""
-    _require_tensorflow()
-    from . import tf_loop
-
-    return tf_loop
+    return _module("runtime")
 
 
 def calculus() -> Any:
     """The module that differentiates and factorises for the current backend."""
-    _require_tensorflow()
-    from . import tf_calculus
-
-    return tf_calculus
+    return _module("calculus")

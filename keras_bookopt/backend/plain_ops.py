@@ -8,6 +8,19 @@ from keras import ops
 from .types import Rows, Tensor
 
 
+def team() -> Any:
+    return None
+
+
+def handle(variable: Any) -> Any:
+    return variable
+
+
+def words_of(value: Tensor) -> Tensor:
+    value = ops.ravel(value)
+    return (value if value.dtype.itemsize >= 4 else ops.cast(value, "float32")).view("uint32")
+
+
 def replicas() -> int:
     return 1
 

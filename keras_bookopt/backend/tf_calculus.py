@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
 from . import tf_data, tf_ops, tf_plan
-from .types import Tensor
+from .types import Tensor, Traced
 
 _LARGE = 128
 
@@ -49,21 +49,15 @@ def jacobian(function: Callable[[list[Tensor]], Tensor], inputs: list[Tensor]) -
     return tape.jacobian(value, inputs, zero)
 
 
-class Traced(NamedTuple):
-    """A function traced once for several calls, and the variables that it reads.
-
-    `variables` is None when running eagerly, where they can't be known.
-    """
-
-    function: Callable[..., Any]
-    variables: list[Any] | None
-    draws_random_numbers: bool = False
-
-
 def trace(function: Callable[..., Any], *example: Any) -> Traced:
     if tf.executing_eagerly():
         return Traced(function, None)
-    traced = tf.function(function, autograph=False).get_concrete_function(*example)
+
+    def in_stretches(*arguments: Any) -> Any:
+        with tf_ops.in_stretches():
+            return function(*arguments)
+
+    traced = tf.function(in_stretches, autograph=False).get_concrete_function(*example)
     random = any(op.startswith(tf_plan.STATEFUL_RANDOM) for op in tf_plan.operations(traced.graph))
     return Traced(traced, tf_plan.variables_of(traced), random)
 

@@ -50,6 +50,11 @@ def spec_of(batch: Any) -> Any:
     return map_tensors(tf.type_spec_from_value, batch)
 
 
+def loose_spec_of(batch: Any) -> Any:
+    """For any number of rows."""
+    return map_tensors(lambda t: tf.TensorSpec([None, *t.shape[1:]], t.dtype), batch)
+
+
 def size_in_bytes(batch: Any) -> int:
     return sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in leaves(batch))
 
@@ -92,18 +97,26 @@ def first_non_finite(batch: Any) -> tuple[int, int] | None:
     return None
 
 
-def iterate(dataset: tf.data.Dataset, ahead: int) -> Iterator[Any]:
-    """A dataset's batches, prepared in the background. Keras marks a None input as optional."""
-    dataset = dataset.prefetch(ahead) if ahead else dataset
-    if not any(isinstance(spec, tf.OptionalSpec) for spec in leaves(dataset.element_spec)):
-        return iter(dataset)
-    return (
-        map_tensors(lambda t: None if isinstance(t, tf.experimental.Optional) else t, batch)
-        for batch in dataset
-    )
+class Batches:
+    """The batches of one of Keras's data adapters. Keras marks a None input as optional."""
 
+    def __init__(self, adapter: Any) -> None:
+        self._dataset = adapter.get_tf_dataset()
+        specs = self._dataset.element_spec
+        self._optional = any(isinstance(spec, tf.OptionalSpec) for spec in leaves(specs))
+        self.spec = map_tensors(lambda s: None if isinstance(s, tf.OptionalSpec) else s, specs)
 
-def spec_of_dataset(dataset: tf.data.Dataset) -> Any:
-    return map_tensors(
-        lambda s: None if isinstance(s, tf.OptionalSpec) else s, dataset.element_spec
-    )
+    def first(self) -> Any:
+        """Keras keeps a generator's first batches, so this uses none up."""
+        return next(self._plain(self._dataset.take(1)), None)
+
+    def iterate(self, ahead: int) -> Iterator[Any]:
+        return self._plain(self._dataset.prefetch(ahead))
+
+    def _plain(self, dataset: tf.data.Dataset) -> Iterator[Any]:
+        if not self._optional:
+            return iter(dataset)
+        return (
+            map_tensors(lambda t: None if isinstance(t, tf.experimental.Optional) else t, batch)
+            for batch in dataset
+        )

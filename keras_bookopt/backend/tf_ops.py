@@ -1,5 +1,6 @@
 """Replicas, sparse gradients and fusion on TensorFlow."""
 
+import contextlib
 import contextvars
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,26 @@ from .types import Rows, Tensor
 may_fuse = contextvars.ContextVar("may_fuse", default=False)
 """Set while a step is traced that is allowed to use XLA."""
 
+between_sums: contextvars.ContextVar[str | None] = contextvars.ContextVar("xla", default=None)
+"""While a replica's step is traced: whether XLA is to compile the "update", or "all" it can."""
+
+current_team: contextvars.ContextVar[Any] = contextvars.ContextVar("team", default=None)
+shared_among: contextvars.ContextVar[Any] = contextvars.ContextVar("shared_among", default=None)
+
 _WORTH_FUSING = 1 << 19
+
+
+def in_stretches() -> Any:
+    """A context whose operations XLA may compile, in as many pieces as the sums leave."""
+    whole = between_sums.get() == "all"
+    return tf.xla.experimental.jit_scope() if whole else contextlib.nullcontext()
+
+
+def in_one_piece(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function that sums nothing over replicas, under XLA if the step allows it."""
+    if between_sums.get():
+        function = tf.function(function, jit_compile=True, autograph=False)
+    return function(*arguments)
 
 
 def fused(function: Callable[..., Any], *arguments: Tensor) -> Any:
@@ -29,27 +49,44 @@ def fused(function: Callable[..., Any], *arguments: Tensor) -> Any:
     return function(*arguments)
 
 
+def team() -> Any:
+    """The replicas that each run the calling code on the same batch, if there are several."""
+    return current_team.get()
+
+
+def _context() -> Any:
+    return shared_among.get() or tf.distribute.get_replica_context()
+
+
 def replicas() -> int:
-    """How many replicas run the calling code in step."""
-    context = tf.distribute.get_replica_context()
-    return 1 if context is None else context.num_replicas_in_sync
+    """Among how many replicas the rows at hand are divided."""
+    return 1 if _context() is None else _context().num_replicas_in_sync
 
 
 def sum_over_replicas(values: list[Tensor]) -> list[Tensor]:
-    """Sums each value over the replicas. Gradients flow through the sum."""
-    if replicas() == 1:
-        return values
-    return tf.distribute.get_replica_context().all_reduce("SUM", values)
+    """Sums each value over those replicas. Gradients flow through the sum."""
+    return values if replicas() == 1 else _context().all_reduce("SUM", values)
+
+
+def stack_over_replicas(values: list[Tensor]) -> list[Tensor]:
+    """Each value of every replica, along a new first axis."""
+    own = tf.equal(tf.range(replicas()), _context().replica_id_in_sync_group)
+    return sum_over_replicas(
+        [
+            tf.where(tf.reshape(own, [-1] + [1] * v.shape.rank), v, tf.zeros((), v.dtype))
+            for v in values
+        ]
+    )
 
 
 def row_offset(rows: Tensor) -> Tensor:
     """Where this replica's `rows` start in the global batch."""
     if replicas() == 1:
         return 0
-    me = tf.distribute.get_replica_context().replica_id_in_sync_group
     # Collectives on GPUs take floats but not int32.
-    (counts,) = sum_over_replicas([tf.one_hot(me, replicas()) * tf.cast(rows, tf.float32)])
-    return tf.reduce_sum(tf.cast(counts, tf.int32) * tf.cast(tf.range(replicas()) < me, tf.int32))
+    (counts,) = stack_over_replicas([tf.cast(rows, tf.float32)])
+    earlier = tf.range(replicas()) < _context().replica_id_in_sync_group
+    return tf.reduce_sum(tf.cast(counts, tf.int32) * tf.cast(earlier, tf.int32))
 
 
 def to_dense(gradient: Tensor) -> Tensor:
@@ -74,18 +111,19 @@ def as_rows(gradient: Tensor) -> Rows | None:
     return Rows(indices, values)
 
 
-def _native(variable: Any) -> tf.Variable:
+def handle(variable: Any) -> tf.Variable:
+    """What stands for a variable in the lists that tracing gives."""
     return variable.value if isinstance(variable, keras.Variable) else variable
 
 
 def read_rows(variable: Any, indices: Tensor) -> Tensor:
     """Reads some rows of a variable. `keras.ops.take` would copy all of it first."""
-    return tf.gather(_native(variable), indices)
+    return tf.gather(handle(variable), indices)
 
 
 def add_rows(variable: Any, rows: Rows) -> None:
     """Adds to some rows of a variable without touching the others."""
-    _native(variable).scatter_add(tf.IndexedSlices(rows.values, rows.indices))
+    handle(variable).scatter_add(tf.IndexedSlices(rows.values, rows.indices))
 
 
 def words_of(value: Tensor) -> Tensor:

@@ -29,6 +29,11 @@ def operations(graph: tf.Graph) -> set[str]:
     return {node.op for node in _nodes(graph)}
 
 
+def uses_xla(graph: tf.Graph) -> bool:
+    marks = ("_XlaMustCompile", "_XlaCompile")
+    return any(mark in node.attr and node.attr[mark].b for node in _nodes(graph) for mark in marks)
+
+
 def variables_of(function: tf.types.experimental.ConcreteFunction) -> list[tf.Variable]:
     """In the order of first use. `function.variables` has another order in each process."""
     places = {id(handle): i for i, handle in enumerate(function.captured_inputs)}

@@ -12,10 +12,6 @@ _SHUFFLED_ROWS = 10_000
 Pair = tuple[np.ndarray, np.ndarray]
 
 
-def is_dataset(value: Any) -> bool:
-    return isinstance(value, tf.data.Dataset)
-
-
 class Chunks:
     """Raises ValueError for a dataset that is not a finite one of `(x, y)`."""
 
@@ -30,7 +26,12 @@ class Chunks:
         if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
             raise ValueError("it never ends. Remove `repeat`: an epoch is one pass.")
         x, y = (s.shape for s in spec)
-        batched = x.rank and y.rank and x[0] == y[0] and (x[0] is None or x.rank > 1)
+        batched = x.rank and y.rank and x[0] is None and y[0] is None
+        if x.rank > 1 and y.rank and x[0] == y[0] and not batched:
+            raise ValueError(
+                f"x and y both start with an axis of {x[0]}, so its elements may be rows or "
+                "batches. End it with `batch(n)`, without `drop_remainder`."
+            )
         size = (x[1:] if batched else x).num_elements()
         if size is None:
             raise ValueError(f"its rows must all have one known shape, but x has {x}.")

@@ -37,6 +37,8 @@ class Column:
     shares: list[float] = field(default_factory=list)
     literal: bool = False
     """Whether a category such as "NA" is a name, not a blank."""
+    spellings: dict[str, int] = field(default_factory=dict)
+    """The category of each training cell that differs from its name by more than ASCII case."""
 
     @classmethod
     def of_values(

@@ -27,7 +27,7 @@ def named(returned: Any) -> dict[str, Any]:
     if not isinstance(returned, dict):
         several = returned if isinstance(returned, tuple | list) else [returned]
         returned = dict(zip(_NAMES, several, strict=False))
-    streams = [backend.compiler().streams.is_dataset(value) for value in returned.values()]
+    streams = [hasattr(value, "element_spec") for value in returned.values()]
     if not any(streams):
         return {}
     if not (all(streams) and {"train"} <= returned.keys() <= _NAMES.keys()):
@@ -182,6 +182,8 @@ def _scanned(parts: dict[str, _Part]) -> Streams:
     }
     if len({(rows.x.shape[1:], rows.y.shape[1:]) for rows in first.values()}) > 1:
         raise InputError("the held-out rows have another shape than the training rows.")
+    if "val" in parts and parts["val"].chunks is not parts["train"].chunks:
+        _refuse_overlap(parts["train"], first["val"])
     classes = np.array(sorted(labels["train"]))
     if classify:
         dataset.check_classes(classes.tolist(), counts["train"], dataset.are_fractions(classes))
@@ -197,3 +199,17 @@ def _scanned(parts: dict[str, _Part]) -> Streams:
         dict(counts),
         tuple(_rounded(tally.scaling()) for tally in tallies[: 2 - classify]),
     )
+
+
+def _refuse_overlap(training: _Part, validation: Rows) -> None:
+    """`shuffle` before `take` and `skip` deals the rows anew in each pass."""
+    lots = np.unique(training.lots(validation.x))
+    met = np.zeros(len(lots), bool)
+    for chunk in training.whole_stream():
+        met |= np.isin(lots, training.lots(training.own(chunk).x))
+    # Where the validation rows repeat among themselves, meeting them in training is no surprise.
+    if met.mean() > 0.5 and len(lots) == len(validation.x) > 10:
+        raise InputError(
+            "most validation rows are training rows too. Split before you `shuffle`, or return "
+            "one dataset and set `validation` to a share."
+        )

@@ -84,7 +84,9 @@ class _Weighted:
         return layer
 
 
-def folded(model: keras.Model, inputs: Any, x: keras.KerasTensor, strict: bool) -> keras.Model:
+def folded(
+    model: keras.Model, inputs: Any, x: keras.KerasTensor, strict: bool, folds: bool = True
+) -> keras.Model:
     """A stock model from `inputs` to `model(x)`. `strict` is that of `stock.copy`."""
     steps: list[Any] = []
     for layer in _chain(model):
@@ -94,7 +96,7 @@ def folded(model: keras.Model, inputs: Any, x: keras.KerasTensor, strict: bool) 
             steps.append(_Weighted(layer) if _is_linear(layer) else stock.copy(layer, strict))
     # From the end, so that a layer which has been folded no longer stands in the way.
     for i in reversed(range(len(steps))):
-        if _fold(steps[i], steps[i - 1] if i else None, steps[i + 1 :]):
+        if folds and _fold(steps[i], steps[i - 1] if i else None, steps[i + 1 :]):
             del steps[i]
     for step in steps:
         if isinstance(step, Standardize | OneHot):

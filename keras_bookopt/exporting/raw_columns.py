@@ -1,5 +1,7 @@
 """Stock layers that take a table's columns by name, as the table holds them."""
 
+import functools
+import keyword
 import re
 import string
 from collections.abc import Mapping, Sequence
@@ -34,7 +36,7 @@ def _identifiers(columns: Sequence[Column]) -> list[str]:
     for column in columns:
         name = re.sub(r"\W+", "_", column.name, flags=re.ASCII).strip("_")
         name = name if name[:1].isalpha() else f"column_{name}"
-        while name.lower() in names:
+        while name.lower() in (*names, "self", *map(str.lower, keyword.kwlist)):
             name += "_"
         names[name.lower()] = name
     return list(names.values())
@@ -49,7 +51,7 @@ def _looked_up(
 
 def _category(text: Any, column: Column) -> Any:
     """The layer lowers only ASCII letters, so the usual cases of the others are listed."""
-    numbers: dict[str, float] = {}
+    numbers = {cell.translate(_ASCII_LOWER): n for cell, n in column.spellings.items() if cell}
     for number, key in enumerate(column.categories, 1):
         spellings = [key, key.upper(), key.title(), key.capitalize()]
         if key.isdecimal():
@@ -69,6 +71,7 @@ def _seconds(text: Any) -> Any:
     how = {"standardize": None, "split": "character", "output_sequence_length": len(_ISO) + 1}
     c = _looked_up(text, marks, -4, -5, **how)
 
+    @functools.cache
     def number(letter: str) -> Any:
         places = [i for i, mark in enumerate(_ISO) if mark == letter]
         powers = 10.0 ** np.arange(len(places))[::-1]
@@ -82,7 +85,14 @@ def _seconds(text: Any) -> Any:
     seconds = days * DAY + number("h") * 3600 + number("m") * 60 + number("s")
     shapes = [[marks.get(mark, 0) for mark in _ISO[:n]] + [-4] * (20 - n) for n in (0, 10, 16, 19)]
     fits = ops.all(ops.equal(ops.expand_dims(ops.minimum(c, 0), 1), np.array(shapes, float)), 2)
+    length = ops.take(
+        np.array([31.0, 30, 31, 30, 31, 31, 30, 31, 30, 31, 31, 29]), ops.cast(month, "int32")
+    )
+    bounds = {"M": (1, 12), "D": (1, length), "h": (0, 24), "m": (0, 59), "s": (0, 60)}
+    sound = ops.any(fits, axis=1)
+    for letter, (low, high) in bounds.items():
+        sound = sound & (number(letter) >= low) & (number(letter) <= high)
     # Stock layers have no assertion but this one.
     refusal = layers.IntegerLookup(vocabulary=[1], num_oov_indices=0)
-    seconds += ops.cast(refusal(ops.cast(ops.any(fits, axis=1), "int64")), "float64")
+    seconds += ops.cast(refusal(ops.cast(sound | fits[:, 0], "int64")), "float64")
     return ops.where(fits[:, 0], np.nan, seconds)

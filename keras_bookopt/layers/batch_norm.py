@@ -9,6 +9,7 @@ from keras import ops
 
 from .. import checks
 from ..backend import Tensor, tensors
+from . import masks
 
 
 class Moments(NamedTuple):
@@ -24,17 +25,38 @@ def _moments(z: Tensor, kept: Tensor | None) -> tuple[Moments, Tensor, Tensor]:
 
     def mean_of(values: Tensor) -> Tensor:
         total = ops.sum(values if kept is None else ops.where(kept, values, 0), axis=0)
-        return tensors.sum_over_replicas([total])[0] / ops.maximum(size, 1)
+        return total / ops.maximum(size, 1)
 
     size = ops.shape(z)[0] if kept is None else ops.sum(ops.cast(kept, "int32"))
-    (size,) = tensors.sum_over_replicas([ops.cast(size, z.dtype)])
+    size = ops.cast(size, z.dtype)
     # The moments are the same about any origin, so the origin needs no gradient. That saves
     # passes over `z`, and what is left of the mean corrects the origin's rounding.
     origin = mean_of(ops.stop_gradient(z))
     shifted = z - origin
     rest = mean_of(shifted)
     variance = ops.relu(mean_of(shifted * shifted) - rest * rest)
-    return Moments(size, origin + rest, variance), shifted, rest
+    if tensors.replicas() == 1:
+        return Moments(size, origin + rest, variance), shifted, rest
+    sizes, means, variances = tensors.stack_over_replicas([size, origin + rest, variance])
+    shares = ops.expand_dims(sizes / ops.maximum(ops.sum(sizes), 1), 1)
+    mean = ops.sum(shares * means, axis=0)
+    variance = ops.sum(shares * (variances + ops.square(means - mean)), axis=0)
+    return Moments(ops.sum(sizes), mean, variance), shifted, mean - origin
+
+
+def _as_matrix(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """With a column for each entry of the last axis, and a column that says which rows count."""
+    z = ops.reshape(x, (-1, x.shape[-1]))
+    kept = None if mask is None else _as_column(mask, ops.shape(x)[:-1])
+    if (real := masks.real_rows()) is not None:
+        real = ops.repeat(real, ops.shape(z)[0] // ops.shape(real)[0])[:, None]
+        kept = real if kept is None else kept & real
+    return z, kept
+
+
+def mean_and_variance(axis: int, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Of each feature, over all replicas."""
+    return _moments(*_as_matrix(ops.moveaxis(x, axis, -1), mask))[0][1:]
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
@@ -122,8 +144,7 @@ class BatchNorm(keras.layers.Layer):
         features_last = self.axis in (-1, len(inputs.shape) - 1)
         x = ops.cast(inputs, self._dtype_of_statistics)
         x = x if features_last else ops.moveaxis(x, self.axis, -1)
-        z = ops.reshape(x, (-1, x.shape[-1]))
-        kept = None if mask is None else _as_column(mask, ops.shape(x)[:-1])
+        z, kept = _as_matrix(x, mask)
         gamma = ops.ones((), z.dtype) if self.gamma is None else ops.cast(self.gamma, z.dtype)
         beta = ops.zeros((), z.dtype) if self.beta is None else ops.cast(self.beta, z.dtype)
         if training and self.trainable:

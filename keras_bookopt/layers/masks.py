@@ -13,23 +13,32 @@ from keras import ops
 from ..backend import Tensor, tensors
 from ..hashing import mix, word
 
-_first_row: contextvars.ContextVar[Tensor] = contextvars.ContextVar("first_row", default=None)
+_part: contextvars.ContextVar[tuple[Tensor, Tensor]] = contextvars.ContextVar(
+    "part", default=(None, None)
+)
 
 
 @contextlib.contextmanager
-def rows_from(first: Tensor) -> Iterator[None]:
-    """Declares that the model is being called on part of a batch, starting at row `first`."""
-    token = _first_row.set(first)
+def rows_from(first: Tensor, real: Tensor = None) -> Iterator[None]:
+    """Declares that the model is being called on part of a batch, starting at row `first`.
+
+    `real` says which of its rows are no padding.
+    """
+    token = _part.set((first, real))
     try:
         yield
     finally:
-        _first_row.reset(token)
+        _part.reset(token)
 
 
 def first_row(rows: Tensor) -> Tensor:
     """Where the `rows` at hand start in the whole batch."""
-    declared = _first_row.get()
+    declared = _part.get()[0]
     return tensors.row_offset(rows) if declared is None else declared
+
+
+def real_rows() -> Tensor | None:
+    return _part.get()[1]
 
 
 def keep_mask(

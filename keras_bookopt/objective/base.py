@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from .. import backend, hashing, memory
-from ..backend import Tensor
+from ..backend import Tensor, tensors
 from ..layers.masks import rows_from
 
 
@@ -101,7 +101,9 @@ class Objective:
             weight.assign(value)
         metrics = {id(variable) for variable in self.metrics}
         for variable, value in zip(self.changed, point.state, strict=True):
-            variable.assign(value if id(variable) in metrics else ops.where(sound, value, variable))
+            variable.assign(
+                value if id(variable) in metrics else ops.where(sound, value, variable * 1)
+            )
 
     def scope(self, pieces: Sequence[Tensor], others: Any = ()) -> "Scope":
         return Scope([*zip(self.weights, pieces, strict=True), *others])
@@ -126,7 +128,12 @@ class Objective:
             return total[0] + share * f, total[1] + share * g, state
 
         zero = ops.zeros((), self.dtype)
-        return Point(w, *self.over_parts(add, (zero, ops.zeros_like(w), None)))
+        f, g, state = self.over_parts(add, (zero, ops.zeros_like(w), None))
+        return Point(w, f, self.agreed(g), state)
+
+    def agreed(self, derivative: Tensor) -> Tensor:
+        """Of the whole loss, from this replica's."""
+        return derivative
 
     def _carried(self, state: list[Tensor] | None) -> list[tuple[keras.Variable, Tensor]]:
         """One part of the batch hands its metrics to the next, but not its seeds."""
@@ -157,7 +164,7 @@ class Objective:
             product = self._calculus.pull_back(gradient, self.unflatten(w), v)[2]
             return total + share * self.flatten(product)
 
-        return self.over_parts(add, ops.zeros_like(w))
+        return self.agreed(self.over_parts(add, ops.zeros_like(w)))
 
     def hessian(self, w: Tensor) -> Tensor:
         return stacked(lambda e: self.hessian_product(w, e), self.size, self.size, self.dtype)
@@ -209,7 +216,7 @@ class Objective:
             )
         leaves = [leaf for leaf in keras.tree.flatten(self.batch) if leaf is not None]
         numeric = [leaf for leaf in leaves if backend.compiler().data.is_numeric(leaf)]
-        ignored = {id(variable.value) for variable in self.ignored}
+        ignored = {id(tensors.handle(variable)) for variable in [*self.ignored, *self.weights]}
         read = [v for v in traced.variables or self.surroundings() if id(v) not in ignored]
         # Hashed now, before a commit changes them.
         others = hashing.fingerprint([ops.zeros((), "int32"), *read, *numeric])

@@ -7,17 +7,14 @@ import keras
 from keras import ops
 
 from .. import backend, keras_internals
-from ..backend import Tensor
+from ..backend import Tensor, tensors
 from ..layers import BatchNorm
-from . import likelihoods
+from . import likelihoods, sharing
 from .base import Curvature, Objective
+from .sharing import rows_of
 
 # The per-row Jacobian is formed in pieces of about this many numbers.
 _JACOBIAN_PIECE = 1 << 23
-
-
-def _rows_of(batch: Any) -> Tensor:
-    return ops.shape(backend.compiler().data.leaves(batch)[0])[0]
 
 
 def _slice(batch: Any, start: Tensor, count: Tensor) -> Any:
@@ -27,7 +24,7 @@ def _slice(batch: Any, start: Tensor, count: Tensor) -> Any:
 
 def in_chunks(function: Callable[..., Any], total: Any, batch: Any, size: int, dtype: str) -> Any:
     """Folds `function(total, chunk, first_row, share)` over a batch's chunks."""
-    rows = _rows_of(batch)
+    rows = rows_of(batch)
     full = (rows - 1) // size
 
     def add(total: Any, start: Tensor, count: Tensor) -> Any:
@@ -68,7 +65,11 @@ class ModelObjective(Objective):
         ]
 
     def predict(self, batch: Any) -> Any:
-        return keras_internals.call_in_training(self._model, self._unpacked(batch)[0])
+        """On this replica alone."""
+        return keras_internals.call(self._model, self._unpacked(batch)[0], training=True)
+
+    def agreed(self, derivative: Tensor) -> Tensor:
+        return sharing.mean_gradients([derivative])[0]
 
     _unpacked = staticmethod(keras.utils.unpack_x_y_sample_weight)
 
@@ -77,20 +78,20 @@ class ModelObjective(Objective):
 
     def loss_and_prediction(self, batch: Any) -> tuple[Tensor, Any]:
         x, y, sample_weight = self._unpacked(batch)
-        prediction = self.predict(batch)
-        return keras_internals.training_loss(
-            self._model, x, y, prediction, sample_weight
-        ), prediction
+        prediction = sharing.predict(self._model, x, training=True)
+        loss = keras_internals.loss(self._model, x, y, prediction, sample_weight, training=True)
+        return loss, prediction
 
     def observe(self, batch: Any) -> Tensor:
         x, y, sample_weight = self._unpacked(batch)
         loss, prediction = self.loss_and_prediction(batch)
-        keras_internals.loss_tracker(self._model).update_state(loss, _rows_of(batch))
+        loss = sharing.agreed(loss)
+        keras_internals.loss_tracker(self._model).update_state(loss, rows_of(batch))
         self._model.compute_metrics(x, y, prediction, sample_weight)
         return loss
 
     def surroundings(self) -> list[Any]:
-        return [variable.value for variable in self._model.non_trainable_variables]
+        return list(map(tensors.handle, self._model.non_trainable_variables))
 
     def over_parts(self, function: Callable[..., Any], total: Any) -> Any:
         if self._chunk_size is None:
@@ -100,7 +101,7 @@ class ModelObjective(Objective):
     def gauss_newton(self, w: Tensor) -> Curvature:
         """Of the compiled loss and the weight penalties. Other terms enter by their gradient."""
         diagonal = self._penalty_curvature(w)
-        rows = _rows_of(self.batch)
+        rows = rows_of(self.batch)
         width = self._weighted_means(w, _slice(self.batch, 0, 1), 0)[0].shape[1]
         known = isinstance(rows, int)
         # TensorFlow can't vectorise the gradient of a recurrent layer's loop.
@@ -122,11 +123,20 @@ class ModelObjective(Objective):
             return self.curvature_from(self._row_jacobians(w, self.batch, 0), diagonal)
 
         def add(total: Tensor, batch: Any, first_row: Tensor, share: Tensor) -> Tensor:
-            jacobian = self._row_jacobians(w, batch, first_row)
+            team = tensors.team()
+            part = sharing.Part(batch, 0, None) if team is None else sharing.part_of(batch, team)
+            jacobian = self._row_jacobians(w, part.batch, first_row + part.start)
+            if part.real is not None:
+                jacobian *= ops.cast(ops.repeat(part.real, width), self.dtype)[:, None]
+            if team is not None:
+                own, whole = (ops.cast(rows_of(b), self.dtype) for b in (part.batch, batch))
+                share *= team.size * own / whole
             return total + share * self._calculus.gram(jacobian, of_rows=False)
 
         size = max(1, min(_JACOBIAN_PIECE // (width * self.size), self._chunk_size or 1 << 30))
-        return Curvature(in_chunks(add, 0, self.batch, size, self.dtype), None, diagonal)
+        return Curvature(
+            self.agreed(in_chunks(add, 0, self.batch, size, self.dtype)), None, diagonal
+        )
 
     def _means(self, batch: Any) -> Tensor:
         return likelihoods.means(self._model, self.predict(batch))
@@ -149,7 +159,7 @@ class ModelObjective(Objective):
             parts = self._calculus.jacobian(lambda p: means(p)[0][0], pieces)
             return ops.concatenate([ops.reshape(p, (p.shape[0], -1)) for p in parts], axis=1)
 
-        numbers = ops.arange(_rows_of(batch), dtype="int32") + first_row
+        numbers = ops.arange(rows_of(batch), dtype="int32") + first_row
         jacobian = ops.vectorized_map(of_row, (self._unpacked(batch)[0], numbers))
         scale = self._weighted_means(w, batch, first_row)[1]
         return ops.reshape(scale[..., None] * jacobian, (-1, self.size))

@@ -31,6 +31,8 @@ def json_schema() -> Schema:
     keys["model"] = {"anyOf": [keys["model"], code]}
     for name in ("train", "metrics", "initialize"):
         keys[name] = {"anyOf": [keys[name], keys[name]["items"]]}
+    strategies = {"enum": list(definitions["Distribute"]["properties"])}
+    keys["distribute"] = {"anyOf": [keys["distribute"], strategies]}
     keys["extends"] = {"type": "string", "description": "A recipe whose keys this one changes."}
     # A base may supply any key.
     del definitions["Phase"]["required"]

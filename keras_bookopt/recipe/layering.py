@@ -10,7 +10,7 @@ from .schema import SOURCES, TABLE_KEYS
 
 MAX_EXTENDS = 16
 
-_COMPONENT_KEYS = ("optimizer", "loss", "learning_rate", "momentum")
+_COMPONENT_KEYS = ("distribute", "optimizer", "loss", "learning_rate", "momentum")
 
 
 def shipped() -> dict[str, Path]:

@@ -48,7 +48,10 @@ class Recipe:
                 for i, spec in enumerate(settings.metrics)
             ]
             second_order = any(phase.second_order for phase in self.phases)
-            self.dtype = settings.dtype or ("float64" if second_order else "float32")
+            on_tpu = settings.distribute is not None and settings.distribute.tpu is not None
+            self.dtype = settings.dtype or ("float64" if second_order and not on_tpu else "float32")
+            if on_tpu and self.dtype in ("float64", "mixed_float16"):
+                raise InputError("a TPU computes in float32 or mixed_bfloat16.", ("dtype",))
             if second_order and self.dtype.startswith("mixed"):
                 raise InputError("second-order optimizers need float32 or float64.", ("dtype",))
         for name in ("table", "arrays", "idx", "validation", "test"):
@@ -102,7 +105,7 @@ class Recipe:
             plain[section] = others | {name: f"{code.path}:{code.name}"}
         if plain["data"] and not plain["data"]["table"]:
             plain["data"] |= dict.fromkeys(schema.TABLE_KEYS)
-        for section in ("data", "residuals"):
+        for section in ("data", "residuals", "distribute"):
             plain[section] = plain[section] and _without_blanks(plain[section])
         return _without_blanks(plain)
 
@@ -146,7 +149,12 @@ def _section(key: KeyPath) -> type[schema.Section]:
         "data": schema.Data,
         "residuals": schema.Residuals,
         "train": schema.Phase,
+        "distribute": schema.Distribute,
+        "mirrored": schema.Mirrored,
+        "multi_worker": schema.MultiWorker,
+        "tpu": schema.Tpu,
     }
+    key = key[1:] if key[:1] == ("distribute",) and key[1:] else key
     return sections.get(str(key[0]), schema.Settings) if key else schema.Settings
 
 

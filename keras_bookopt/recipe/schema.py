@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from .document import standard_key
+
 SOURCES = ("dataset", "table", "arrays", "idx", "python")
 TABLE_KEYS = (
     *("target", "id", "ignore", "categorical", "order_by"),
@@ -75,9 +77,9 @@ class Data(Section):
     sheet: str | None = None
     """The workbook's sheet, if several have the columns."""
     decimal: Annotated[Literal["point", "comma"] | None, _Word] = None
-    """The decimal mark, if no cell shows it."""
+    """The decimal mark. By default the cells show it."""
     date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, _Word] = None
-    """How to read 01/02/03, if no cell shows it."""
+    """How to read 01/02/03. By default the cells show it."""
     split: Annotated[Literal["random", "ordered"] | None, _Word] = None
     """`ordered` holds out the last rows, as a time series needs."""
     validation: HeldOut = 0.2
@@ -135,6 +137,41 @@ class Phase(Section):
     reduce_lr_on_plateau: Annotated[Any, _component("reduce_lr_on_plateau")] = None
 
 
+class Mirrored(Section):
+    """Several devices of one machine."""
+
+    devices: Annotated[int, Field(ge=1, le=64), _Number] | list[str] | None = None
+    """How many, or their names. By default every GPU. Without one, a number splits the CPU."""
+
+
+class MultiWorker(Section):
+    """The machines that TF_CONFIG lists."""
+
+    timeout: Annotated[float, Field(gt=0), _Number] = 90
+    """Seconds to wait for the other workers to start."""
+
+
+class Tpu(Section):
+    name: str = "local"
+    """The TPU's name or address, unless this is its own machine."""
+
+
+class Distribute(Section):
+    """One strategy of `tf.distribute`."""
+
+    mirrored: Mirrored | None = None
+    multi_worker: MultiWorker | None = None
+    tpu: Tpu | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_one_strategy(cls, given: Any) -> Any:
+        given = {standard_key(given): None} if isinstance(given, str) else given
+        if not isinstance(given, dict) or len(given) != 1:
+            raise ValueError(f"give one of {', '.join(cls.model_fields)}")
+        return {name: {} if value is None else value for name, value in given.items()}
+
+
 class Settings(Section):
     """A keras_bookopt recipe."""
 
@@ -147,6 +184,7 @@ class Settings(Section):
     """By default float32, or float64 if a phase is second order."""
     threads: Annotated[int, Field(ge=1, le=1024), _Number] | None = None
     """How many threads one operation may use. By default, one for each core."""
+    distribute: Distribute | None = None
     data: Data | None = None
     residuals: Residuals | None = None
     model: Annotated[list[Annotated[Any, _component("layer")]], _Listed] = []

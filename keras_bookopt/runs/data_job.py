@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import seeds
+from .. import backend, seeds
 from ..data import dataset, sources, streams
 from ..data.dataset import Dataset
 from ..errors import InputError
@@ -14,6 +14,7 @@ from ..recipe.loading import MODEL_CODE, Recipe
 from ..recipe.phases import Phase
 from ..recipe.schema import SOURCES
 from ..recipe.task import Task
+from ..training.evaluation import evaluate
 from ..training.fit import fit
 from ..training.from_data import initialize_output_bias, initialize_unit_variance
 from ..training.history import History
@@ -123,11 +124,12 @@ class DataJob(Job):
 
     def train(self, phase: Phase, seed: int, **options: Any) -> History:
         self.freeze(phase)
-        optimizer = phase.optimizer.build()
-        # Keras's own wrapping is not saved with the model.
-        if self.recipe.dtype == "mixed_float16":
-            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-        self.model.compile(optimizer, self.task.loss(), metrics=self.task.metrics())
+        with backend.compiler().scope(self.strategy):
+            optimizer = phase.optimizer.build()
+            # Keras's own wrapping is not saved with the model.
+            if self.recipe.dtype == "mixed_float16":
+                optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+            self.model.compile(optimizer, self.task.loss(), metrics=self.task.metrics())
         size = phase.settings.batch_size
         batch_size = size if isinstance(size, int) else len(self.data.train.x)
         x, y = self.feed("train", batch_size, seed if phase.settings.shuffle else None)
@@ -159,9 +161,7 @@ class DataJob(Job):
         return {
             f"{split}_{name}": float(value)
             for split in self._reported()
-            for name, value in self.model.evaluate(
-                *self.feed(split), batch_size=_EVALUATION_ROWS, verbose=0, return_dict=True
-            ).items()
+            for name, value in evaluate(self.model, self.feed(split), _EVALUATION_ROWS).items()
         }
 
     def baselines(self) -> dict[str, dict[str, float]]:

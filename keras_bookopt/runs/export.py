@@ -58,25 +58,38 @@ def export(
         path = model.run.folder / "exported.keras" if out is None else Path(out)
         as_keras = path.suffix == ".keras"
         _check_destination(path, as_keras)
-        if model.columns:
-            from ..exporting import raw_columns
-
-            inputs, x = raw_columns.matrix(model.columns)
-        else:
-            own = model.model.inputs[0]
-            inputs = x = keras.Input(own.shape[1:], dtype=own.dtype, name="input")
-        portable = folding.folded(model.model, inputs, x, as_keras)
         with files.reporting(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".draft", dir=path.parent) as scratch:
                 draft = Path(scratch, path.name).resolve()
-                error = _compared(_saved(portable, draft, as_keras), model)
+                # Folding changes the rounding, which a deep network may magnify.
+                for folds in (True, False):
+                    portable = _portable(model, as_keras, folds)
+                    error = _compared(_saved(portable, draft, as_keras), model)
+                    if error <= TOLERANCE:
+                        break
+                else:
+                    raise InputError(
+                        f"The export differs from the run by {error:.1e}, more than {TOLERANCE:g}, "
+                        "so it was not written. If rounding is the cause, train in float64."
+                    )
                 if path.is_dir():
                     shutil.move(path, Path(scratch, ".replaced"))
                 draft.replace(path)
-    named = inputs if isinstance(inputs, dict) else {"input": inputs}
+    named = portable.input if model.columns else {"input": portable.input}
     dtypes = {name if as_keras else x.name: x.dtype for name, x in named.items()}
     return Export(path, dtypes, _meaning(model), error)
+
+
+def _portable(model: Trained, strict: bool, folds: bool) -> keras.Model:
+    if model.columns:
+        from ..exporting import raw_columns
+
+        inputs, x = raw_columns.matrix(model.columns)
+    else:
+        own = model.model.inputs[0]
+        inputs = x = keras.Input(own.shape[1:], dtype=own.dtype, name="input")
+    return folding.folded(model.model, inputs, x, strict, folds)
 
 
 def _check_destination(path: Path, as_keras: bool) -> None:
@@ -108,7 +121,7 @@ def _saved(portable: keras.Model, path: Path, as_keras: bool) -> Any:
 def _made_up(column: Column, rows: int, rng: np.random.Generator) -> np.ndarray:
     """Cells of every sort that the column may get. The run keeps none of the user's rows."""
     if column.kind == "category":
-        cells = [*column.categories, *map(str.title, column.categories), "", "not a category"]
+        cells = [*column.categories, *column.spellings, "", "not a category"]
         return rng.permutation(np.resize(np.array(cells, object), rows))
     values = np.clip(rng.normal(column.fill, column.spread, rows), column.low, column.high)
     blank = rng.random(rows) < 0.05
@@ -123,7 +136,10 @@ def _probe(model: Trained) -> tuple[Any, np.ndarray]:
     if model.columns:
         from ..data.tables import encoding, reading
 
-        rows = max(_PROBE_ROWS, *(2 * len(column.categories) + 2 for column in model.columns))
+        rows = max(
+            _PROBE_ROWS,
+            *(len(column.categories) + len(column.spellings) + 2 for column in model.columns),
+        )
         raw = {column.name: _made_up(column, rows, rng) for column in model.columns}
         floatx = keras.config.floatx()
         return raw, encoding.read_rows(raw, model.columns, None, reading.Hints(), floatx)[0]
@@ -140,13 +156,7 @@ def _compared(exported: Any, model: Trained) -> float:
     last = model.model.layers[-1]
     spread = np.array(last.spread) if isinstance(last, Standardize) else 1.0
     found = np.asarray(exported(keras.tree.map_structure(ops.convert_to_tensor, raw)))
-    error = float((np.abs(found - expected) / np.maximum(np.abs(expected), spread)).max())
-    if not error <= TOLERANCE:
-        raise InputError(
-            f"The export differs from the run by {error:.1e}, more than {TOLERANCE:g}, so it was "
-            "not written. If rounding is the cause, train with `dtype: float64`."
-        )
-    return error
+    return float((np.abs(found - expected) / np.maximum(np.abs(expected), spread)).max())
 
 
 def _meaning(model: Trained) -> str:

@@ -19,7 +19,7 @@ from .progress import format_metrics
 FORMAT = 1
 
 # These do not change the weights; data and code that have moved are known by their hash.
-_FREE_KEYS = {"checkpoint_every", "tensorboard", "threads", "table", "arrays", "idx"}
+_FREE_KEYS = {"checkpoint_every", "distribute", "tensorboard", "threads", "table", "arrays", "idx"}
 
 
 @dataclass(frozen=True)

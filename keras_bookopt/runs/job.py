@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import keras_internals
+from .. import backend, keras_internals
 from ..hashing import digest
 from ..recipe.components import Component
 from ..recipe.loading import Recipe
@@ -21,6 +21,7 @@ class Job:
 
     def __init__(self, recipe: Recipe, model: keras.Model) -> None:
         self.recipe, self.model = recipe, model
+        self.strategy = backend.compiler().strategy_of(model)
         self._trainable = [x for x in keras_internals.all_layers(model)[1:] if x.trainable]
 
     def describe(self) -> list[str]:

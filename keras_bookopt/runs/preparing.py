@@ -3,31 +3,44 @@
 import contextlib
 import importlib.util
 from collections.abc import Iterator
+from typing import Any
 
 from .. import backend
 from ..errors import InputError
 from ..precision import precision
 from ..recipe.loading import Recipe
+from ..recipe.schema import Distribute
 from .data_job import DataJob
 from .job import Job
 from .residual_job import ResidualJob
 
 
 @contextlib.contextmanager
-def prepared(recipe: Recipe, recorded_threads: int | None = None) -> Iterator[Job]:
+def prepared(recipe: Recipe, strategy: Any = None) -> Iterator[Job]:
     """Holds the recipe's precision for as long as the job is in use."""
     with recipe.locating_errors(), precision(recipe.dtype):
-        _use_threads(recipe.settings.threads or recorded_threads)
         if recipe.settings.tensorboard and importlib.util.find_spec("tensorboard") is None:
             raise InputError("this needs TensorBoard: pip install tensorboard.", ("tensorboard",))
-        job = ResidualJob(recipe) if recipe.settings.residuals else DataJob(recipe)
+        with backend.compiler().scope(strategy):
+            job = ResidualJob(recipe) if recipe.settings.residuals else DataJob(recipe)
         logs = job.log_names()
         for phase in recipe.phases:
             phase.check(job.model, logs)
         yield job
 
 
-def _use_threads(count: int | None) -> None:
+def strategy_for(distribute: Distribute | None) -> Any:
+    """Sets it up, which must come before TensorFlow's first operation."""
+    if distribute is None:
+        return None
+    ((name, arguments),) = distribute.model_dump(exclude_none=True).items()
+    try:
+        return getattr(backend.compiler().strategies, name)(**arguments)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}", ("distribute",)) from error
+
+
+def use_threads(count: int | None) -> None:
     if count is not None and count != backend.compiler().threads():
         try:
             backend.compiler().use_threads(count)

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import seeds
+from .. import backend, seeds
 from ..errors import InputError
 from ..objective import ResidualObjective
 from ..recipe import components, network, task
@@ -68,7 +68,8 @@ class ResidualJob(Job):
         self.freeze(phase)
         every = phase.settings.resample_every
         problem = Problem(self._objective, self.model.trainable_weights, owner=self.model)
-        problem.compile(phase.optimizer.build())
+        with backend.compiler().scope(self.strategy):
+            problem.compile(phase.optimizer.build())
         return minimize.fit_problem(
             problem,
             phase.settings.epochs,

@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import files, seeds
+from .. import backend, files, seeds
 from ..errors import InputError
 from ..hashing import digest
 from ..recipe.loading import Recipe
+from ..training import workers
 from ..training.history import History
 from . import curves, environment, folder
 from .folder import Run
 from .job import Job
 from .logs import RunLog
-from .preparing import prepared
+from .preparing import prepared, strategy_for, use_threads
 from .progress import ShowProgress
 
 
@@ -45,54 +46,72 @@ def train(
     began = time.monotonic()
     loaded = Recipe(recipe, overrides, allow_code)
     out = _default_folder(loaded.path.stem, overrides) if out is None else Path(out)
-    folder.refuse_foreign(out)
-    record = folder.read_json(out / "run.json") if folder.has_progress(out) else None
-    with prepared(loaded, record["threads"] if record else None) as job, files.locked(out):
-        data_sha256 = job.data_sha256()
-        if finished := folder.claim(out, job.written(), data_sha256):
-            return finished
-        if verbose:
-            print(
-                *job.describe(),
-                *[f"Resuming the run in {out}."] * bool(record),
-                sep="\n",
-                flush=True,
-            )
-        job.initialize()
-        with contextlib.closing(RunLog(out, loaded.settings.tensorboard)) as log:
-            histories = _train_phases(job, out, log, verbose)
-            log.write()
-        if histories[-1].status != "diverged":
-            job.finish()
-        with files.replacing(out / "model.keras") as draft:
-            job.model.save(draft)
-        folder.write_json(out / "inputs.json", job.inputs())
-        with files.replacing(out / "curves.png") as draft:
-            curves.draw(log.rows, draft)
-        result = {
-            "status": histories[-1].status,
-            "message": histories[-1].message,
-            "metrics": job.metrics(),
-            "baselines": job.baselines(),
-            "dtype": loaded.dtype,
-            "classes": job.classes,
-            "epochs": loaded.phases[-1].settings.epochs,
-            "phases": [
-                {"status": h.status, "epochs": len(h.epoch), "plan": h.plan} for h in histories
-            ],
-            "plan": histories[-1].plan,
-            "weights_sha256": digest(job.model.get_weights()),
-            "data_sha256": data_sha256,
-            **environment.describe(),
-            "seconds": round(time.monotonic() - began, 2),
-        }
-        folder.write_recipe(out, job.written())
-        return folder.write_result(out, result)
+    compiler = backend.compiler()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(loaded.locating_errors())
+        distribute = loaded.settings.distribute
+        # Only the chief of several workers has the folder, and it is not yet known which that is.
+        if not (distribute and distribute.multi_worker):
+            folder.refuse_foreign(out)
+        record = folder.read_json(out / "run.json") if folder.has_progress(out) else None
+        use_threads(loaded.settings.threads or (record["threads"] if record else None))
+        strategy = strategy_for(distribute)
+        stack.enter_context(compiler.noticing_losses(strategy))
+        job = stack.enter_context(prepared(loaded, strategy))
+        own = stack.enter_context(workers.locked_folder(strategy, out))
+        folder.refuse_foreign(own)
+        run = _fill(job, own, began, verbose and compiler.is_chief(strategy))
+        return Run(out, run.result)
+
+
+def _fill(job: Job, out: Path, began: float, verbose: bool) -> Run:
+    loaded, resumes = job.recipe, folder.has_progress(out)
+    replicas = backend.compiler().replicas(job.strategy)
+    data_sha256 = job.data_sha256()
+    if finished := folder.claim(out, job.written(), data_sha256):
+        return finished
+    if verbose:
+        print(
+            *job.describe(),
+            *[f"Replicas: {replicas}."] * bool(loaded.settings.distribute),
+            *[f"Resuming the run in {out}."] * resumes,
+            sep="\n",
+            flush=True,
+        )
+    job.initialize()
+    with contextlib.closing(RunLog(out, loaded.settings.tensorboard)) as log:
+        histories = _train_phases(job, out, log, verbose)
+        log.write()
+    if histories[-1].status != "diverged":
+        job.finish()
+    with files.replacing(out / "model.keras") as draft:
+        job.model.save(draft)
+    folder.write_json(out / "inputs.json", job.inputs())
+    with files.replacing(out / "curves.png") as draft:
+        curves.draw(log.rows, draft)
+    result = {
+        "status": histories[-1].status,
+        "message": histories[-1].message,
+        "metrics": job.metrics(),
+        "baselines": job.baselines(),
+        "dtype": loaded.dtype,
+        "replicas": replicas,
+        "classes": job.classes,
+        "epochs": loaded.phases[-1].settings.epochs,
+        "phases": [{"status": h.status, "epochs": len(h.epoch), "plan": h.plan} for h in histories],
+        "plan": histories[-1].plan,
+        "weights_sha256": digest(job.model.get_weights()),
+        "data_sha256": data_sha256,
+        **environment.describe(),
+        "seconds": round(time.monotonic() - began, 2),
+    }
+    folder.write_recipe(out, job.written())
+    return folder.write_result(out, result)
 
 
 def _default_folder(name: str, overrides: Sequence[str]) -> Path:
     """Overrides that leave a run the same run, as more epochs do, stay out of the name."""
-    same_run = re.compile(r"(train\.(\d+\.)?epochs|checkpoint_every|tensorboard)=")
+    same_run = re.compile(r"(train\.(\d+\.)?epochs|checkpoint_every|tensorboard|distribute[\w.]*)=")
     words = [name, *(text for text in overrides if not same_run.match(text))]
     return Path("runs") / re.sub(r"[^\w.=,-]+", "_", ",".join(words))[:120]
 

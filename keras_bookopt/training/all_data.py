@@ -12,6 +12,7 @@ from .. import backend
 from . import hooks
 from .callbacks import EarlyStopping
 from .epochs import Epochs
+from .evaluation import evaluate
 from .history import History
 from .sources import Arrays, Source
 
@@ -66,14 +67,7 @@ def train(
     if stopping.then == "restart":
         stopping.go_back_to(stopping.initial_weights)
     else:
-        parts = keras.utils.unpack_x_y_sample_weight(run.training.data)
-        target = model.evaluate(
-            *parts[:2],
-            sample_weight=parts[2],
-            batch_size=run.validation.batch_size,
-            verbose=0,
-            return_dict=True,
-        )["loss"]
+        target = evaluate(model, run.training.data, run.validation.batch_size)["loss"]
         callbacks.append(_UntilLoss(target))
         options |= {
             "validation_data": run.validation.data,

@@ -1,5 +1,6 @@
 """`attach`: second-order optimizers in stock `fit`."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Iterator
@@ -7,7 +8,8 @@ from typing import Any
 
 import keras
 
-from .. import keras_internals
+from .. import backend, keras_internals
+from ..backend.types import Step
 from . import hooks, steps
 from .history import History
 from .sources import Arrays, open_source
@@ -33,9 +35,9 @@ class _StopWithOptimizer(hooks.Passive):
             self.model.stop_training = True
 
 
-def _use_step(model: keras.Model, step: steps.Step) -> None:
-    if model.train_step != step:
-        model.train_step, model.train_function = step, None
+def _use_step(model: keras.Model, step: Step, rows: int | None = None) -> None:
+    if model.train_step != (attached := steps.Attached(model, step, rows)):
+        model.train_step, model.train_function = attached, None
 
 
 def _arguments(method: str, model: keras.Model, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -62,8 +64,13 @@ def _prepare(model: keras.Model, given: dict[str, Any]) -> Any:
         class_weight=given["class_weight"],
         full_batch=True,
     )
-    keras_internals.build_for_training(model, source.spec)
-    _use_step(model, steps.train_step_of(model, source.example))
+    with backend.compiler().scope(backend.compiler().strategy_of(model)):
+        keras_internals.build_for_training(model, source.spec)
+    fixed = (
+        isinstance(source, Arrays) and "batch_size" in given and not source.rows % source.batch_size
+    )
+    rows = source.batch_size if fixed else None  # type: ignore[union-attr]
+    _use_step(model, steps.train_step_of(model, source.example), rows)
     model.optimizer.carry_on()
     return source
 
@@ -77,10 +84,12 @@ def _fit(model: keras.Model, *args: Any, **kwargs: Any) -> Any:
     if isinstance(source, Arrays) and source.whole:
         # Rows in the same order are the same objective, whose last gradient can be reused.
         given |= {"batch_size": source.rows, "shuffle": False}
+    built = keras_internals.already_built(model) if source else contextlib.nullcontext()
     del source
     history, callbacks = History(), keras.tree.flatten(given["callbacks"] or [])
     hooks.refuse_conflicts(callbacks, optimizer)
-    type(model).fit(model, **given | {"callbacks": [*callbacks, _StopWithOptimizer(), history]})
+    with built:
+        type(model).fit(model, **given | {"callbacks": [*callbacks, _StopWithOptimizer(), history]})
     history.conclude(optimizer.outcome(), model.stop_training, max(history.epoch, default=-1) + 1)
     return history
 

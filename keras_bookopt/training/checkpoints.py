@@ -3,9 +3,10 @@
 import time
 from typing import Any
 
-import keras
 import numpy as np
 
+from .. import backend, keras_internals
+from ..backend import tensors
 from ..errors import InputError
 from ..hashing import digest
 from . import hooks
@@ -34,7 +35,7 @@ _CALLBACK_SETTINGS = ("monitor", "patience", "factor", "then")
 
 def _value(variable: Any) -> np.ndarray:
     """NumPy's format has no bfloat16, which float32 holds exactly."""
-    value = np.asarray(variable.numpy())
+    value = backend.compiler().read(variable)
     return value.astype(np.float32) if value.dtype.name == "bfloat16" else value
 
 
@@ -53,9 +54,8 @@ class Checkpoints:
         self._run, self._history, self._store, self._identity = run, history, store, identity
         self._every, self._interrupts = every, interrupts
         model = run.model
-        known = [*model.variables, *model.metrics_variables]
-        known += model.optimizer.variables if model.optimizer else []
-        variables = [*(variable.value for variable in known), *run.variables()]
+        known = list(map(tensors.handle, keras_internals.state_of(model)))
+        variables = [*known, *run.variables()]
         self._variables = list({id(variable): variable for variable in variables}.values())
         self._stateful = [c for c in run.callbacks.callbacks if not hooks.is_passive(c)]
         self._identity["the callbacks"] = [
@@ -66,8 +66,8 @@ class Checkpoints:
             isinstance(c, hooks.Periodic) for c in run.callbacks.callbacks
         ):
             # Restoring would put the old data back into the user's variables.
-            own = {id(v.value) for v in [*known, *model.trainable_weights]}
-            data = [v for v in self._variables if id(v) not in own and v.dtype.is_floating]
+            own = set(map(id, known))
+            data = [v for v in self._variables if id(v) not in own and "float" in str(v.dtype)]
             if not int(np.asarray(model.optimizer.iterations)):
                 self._identity["the variables that the function reads"] = digest(map(_value, data))
         self._logged = 0
@@ -97,7 +97,7 @@ class Checkpoints:
 
     def _assign(self, values: list[np.ndarray]) -> None:
         for variable, value in zip(self._variables, values, strict=True):
-            variable.assign(keras.ops.cast(value, variable.dtype))
+            backend.compiler().write(variable, value)
 
     def _loss(self) -> float:
         """A function has no settings to compare, so it is known by its value."""
@@ -105,6 +105,8 @@ class Checkpoints:
         return measure(model.objective())[0] if isinstance(model, Problem) else 0.0
 
     def _loss_at(self, values: list[np.ndarray]) -> float:
+        if not isinstance(self._run.model, Problem):
+            return self._loss()
         present = [_value(variable) for variable in self._variables]
         self._assign(values)
         try:

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from .. import keras_internals
-from ..backend.types import Plan
+from ..backend.types import Plan, Step
 from . import averaging, hooks, steps
 from .runner import Runner
 from .sources import Arrays, Block, Source
@@ -35,14 +35,14 @@ class _WholeEpoch:
     """An epoch of one batch, with its validation, as a single step."""
 
     model: keras.Model
-    train_step: steps.Step
+    train_step: Step
 
     def __call__(self, data: tuple[Any, ...]) -> Logs:
         self.model.reset_metrics()
         logs = self.train_step(data[0])
         for batch in data[1:]:
             self.model.reset_metrics()
-            logs |= _of_validation(self.model.test_step(batch))
+            logs |= _of_validation(steps.KerasStep(self.model, trains=False)(batch))
         return logs
 
 
@@ -81,7 +81,8 @@ class Epochs:
             record=_EPOCHS_PER_CALL if self._together else 0,
             halted=self.driver.halted if self.driver else None,
         )
-        self._tester = Runner(model, model.test_step, plan=self.plan, guarded=False)
+        self._test_step = steps.KerasStep(model, trains=False)
+        self._tester = Runner(model, self._test_step, plan=self.plan, guarded=False)
 
     def _epochs_can_share_a_call(self) -> bool:
         """Whether an epoch is one step, and nothing outside has to act between two of them."""
@@ -166,7 +167,7 @@ class Epochs:
         if self._tester.plan == "xla" and math.isnan(logs.get("loss", 0)):
             # XLA turns some faults, such as a label out of range, into NaN. A graph names them.
             self.model.reset_metrics()
-            in_graph = Runner(self.model, self.model.test_step, plan="graph", guarded=False)
+            in_graph = Runner(self.model, self._test_step, plan="graph", guarded=False)
             self._pass("test", in_graph, self.validation)
         self.callbacks.on_test_end(logs)
         return logs

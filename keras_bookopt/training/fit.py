@@ -9,9 +9,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import backend, checks, files, keras_internals, seeds
+from .. import backend, checks, keras_internals, seeds
 from ..backend.types import Plan
-from . import all_data, data_checks, hooks, identity, steps
+from . import all_data, data_checks, hooks, identity, steps, workers
 from .callbacks import EarlyStopping
 from .checkpoints import Checkpoints
 from .epochs import Epochs
@@ -63,7 +63,7 @@ def fit(
 
     The other arguments are those of `keras.Model.fit`.
     """
-    _check_model(model)
+    strategy = _checked_strategy(model)
     counts = {
         "batch_size": batch_size,
         "steps_per_epoch": steps_per_epoch,
@@ -88,13 +88,14 @@ def fit(
     with contextlib.ExitStack() as stack:
         store = saved = None
         if folder is not None:
-            stack.enter_context(files.locked(folder))
+            folder = stack.enter_context(workers.locked_folder(strategy, folder))
             store = Store(folder)
             saved = store.load()
         if seed is not None:
             history.seed = checks.integer("seed", seed, at_least=0)
         else:
             history.seed = saved.state["seed"] if saved else seeds.fresh()
+        history.seed = workers.chiefs_number(strategy, history.seed)
         full_batch = steps.second_order(model) is not None
         training = open_source(
             x,
@@ -116,7 +117,8 @@ def fit(
                 restarts=True,
                 full_batch=full_batch,
             )
-        _build(model, training)
+        with backend.compiler().scope(strategy):
+            _build(model, training)
         listeners = _listeners(model, callbacks, history, verbose, epochs, training, validation)
         if seed is not None:
             _seed_layers(model, seed)
@@ -240,13 +242,17 @@ def _explained(failure: Diverged, run: Epochs) -> str:
     )
 
 
-def _check_model(model: keras.Model) -> None:
+def _checked_strategy(model: keras.Model) -> Any:
     if not getattr(model, "compiled", False):
         raise ValueError("Call `model.compile(optimizer=..., loss=...)` before `fit`.")
-    if backend.compiler().replicas_of(model) > 1:
-        raise NotImplementedError(
-            "keras_bookopt.fit runs on one replica. Under this strategy, call `model.fit`."
+    strategy = backend.compiler().strategy_of(model)
+    if backend.compiler().replicas(strategy) > 1 and steps.has_own_train_step(model):
+        warnings.warn(
+            f"{type(model).__name__} has its own `train_step`, so each replica takes the whole "
+            "batch and none is gained. Move the loss into `compute_loss`, or call `model.fit`.",
+            stacklevel=3,
         )
+    return strategy
 
 
 def _plan(model: keras.Model, jit_compile: bool | str) -> Plan | None:

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import checks
+from .. import backend, checks
 from ..backend import Tensor
 from ..objective import FunctionObjective, ResidualObjective
 from ..optimizers import LBFGS, LevenbergMarquardt
@@ -63,7 +63,7 @@ def minimize(
     """
     unknowns = _checked(variables)
     problem = Problem(lambda: FunctionObjective(loss_fn, unknowns), unknowns)
-    return _solve(problem, optimizer or LBFGS(), steps, **options)
+    return _solve(problem, lambda: optimizer or LBFGS(), steps, **options)
 
 
 def least_squares(
@@ -84,7 +84,7 @@ def least_squares(
     """
     unknowns = _checked(variables)
     problem = Problem(lambda: ResidualObjective(residual_fn, unknowns, weights or {}), unknowns)
-    return _solve(problem, optimizer or LevenbergMarquardt(), steps, **options)
+    return _solve(problem, lambda: optimizer or LevenbergMarquardt(), steps, **options)
 
 
 def _checked(variables: Any) -> list[keras.Variable]:
@@ -131,7 +131,7 @@ def fit_problem(
 
 def _solve(
     problem: Problem,
-    optimizer: keras.Optimizer,
+    optimizer: Callable[[], keras.Optimizer],
     steps: int,
     run_eagerly: bool = False,
     **options: Any,
@@ -139,13 +139,16 @@ def _solve(
     known = {"resample", "resample_every", "callbacks", "verbose", "jit_compile"}
     for name in options.keys() - known - {"checkpoint_dir", "checkpoint_every"}:
         raise TypeError(f"There is no argument `{name}`.")
-    problem.compile(optimizer, run_eagerly=run_eagerly, auto_scale_loss=False)
-    if not problem.optimizer.built:
-        problem.optimizer.build(problem.trainable_weights)
-    counter = getattr(second_order(problem), "evaluations", None)
-    before = 0 if counter is None else int(counter.numpy())
+    with backend.compiler().scope(backend.compiler().strategy_of(problem)):
+        problem.compile(optimizer(), run_eagerly=run_eagerly, auto_scale_loss=False)
+    before = _evaluations(problem)
     history = fit_problem(problem, checks.integer("steps", steps, at_least=0), **options)
     losses = history.history.get("loss", [])
     loss, terms = measure(problem.objective())
-    evaluations = len(losses) if counter is None else int(counter.numpy()) - before
+    evaluations = _evaluations(problem) - before if second_order(problem) else len(losses)
     return Result(loss, history.status, history.message, len(losses), evaluations, losses, terms)
+
+
+def _evaluations(problem: Problem) -> int:
+    optimizer = second_order(problem)
+    return int(optimizer.evaluations.numpy()) if optimizer and optimizer.built else 0

@@ -36,7 +36,7 @@ class Problem(keras.Model):
 
     trainable_variables = trainable_weights
 
-    def train_step(self, data: Any) -> dict[str, Tensor]:
+    def step(self, data: Any) -> dict[str, Tensor]:
         objective, optimizer = self.objective(), self.optimizer
         if isinstance(optimizer, SecondOrderOptimizer):
             return {"loss": optimizer.step(objective)}

@@ -1,17 +1,14 @@
 """Runs blocks of steps through compiled loops, and backs out of a step that diverges."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 
 from .. import backend, keras_internals
-from ..backend import Tensor
-from ..backend.types import Outcome, Plan
+from ..backend.types import Outcome, Plan, Repetition, Step
 from .sources import Block
-
-Step = Callable[[Any], dict[str, Tensor]]
 
 # Calls last about this long, so that progress shows and Ctrl-C is heard. The number of steps
 # in a call has no effect on the result.
@@ -56,7 +53,7 @@ class Runner:
         step: Runners of one model whose steps are equal share compiled loops.
         plan: None chooses from the step's operations and the device.
         guarded: Whether to check that the model stays finite.
-        options: For the backend's `Loop`.
+        options: The rest of a `Repetition`.
     """
 
     def __init__(
@@ -92,7 +89,8 @@ class Runner:
         loop = self._loop(block)
         start = block.start
         while start < block.stop:
-            stop = min(block.stop, start + (at_most or self._pace))
+            count = at_most or loop.steps_per_call or self._pace
+            stop = min(block.stop, start + min(count, loop.steps_per_call or count))
             began = time.perf_counter()
             outcome = loop(block.data, block.rows, start, stop)
             self.plan = self.plan or loop.plan
@@ -153,16 +151,9 @@ class Runner:
         loop = self._loops.pop(key, None)
         if loop is None:
             model = self._model
-            variables = [*model.variables, *model.metrics_variables]
-            variables += model.optimizer.variables if model.optimizer else []
-            loop = compiler.Loop(
-                self._step,
-                spec,
-                rows_shape,
-                plan=plan,
-                guarded=variables if self._guarded else None,
-                unwatched=model.metrics_variables,
-                **self._options,
+            known = keras_internals.state_of(model), self._guarded, model.metrics_variables
+            loop = compiler.loop(
+                model, Repetition(self._step, spec, rows_shape, plan, *known, **self._options)
             )
         self._loops[key] = loop
         if len(self._loops) > _CACHED_LOOPS:

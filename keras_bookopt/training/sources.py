@@ -121,8 +121,8 @@ class Stream:
     def __init__(self, adapter: Any, steps: int | None, restarts: bool, once: bool) -> None:
         self._ops = backend.compiler().data
         self._adapter, self._limit, self._restarts, self._once = adapter, steps, restarts, once
-        self._dataset = adapter.get_tf_dataset()
-        self.spec = self._ops.spec_of_dataset(self._dataset)
+        self._source = self._ops.Batches(adapter)
+        self.spec = self._source.spec
         self.steps = steps or adapter.num_batches
         self._iterator: Iterator[Any] | None = None
         self._seen, self._spent = 0, False
@@ -130,10 +130,9 @@ class Stream:
         self._per_block = 1
 
     def example(self) -> Any:
-        """The first batch. Keras keeps a generator's first batches, so this uses none up."""
-        for batch in self._ops.iterate(self._dataset.take(1), 0):
-            return batch
-        raise ValueError("The dataset has no batches.")
+        if (batch := self._source.first()) is None:
+            raise ValueError("The dataset has no batches.")
+        return batch
 
     def first_block(self) -> Block:
         batch = self.example()
@@ -144,7 +143,7 @@ class Stream:
         for _ in range(2):
             if self._iterator is None and not self._spent:
                 self._adapter.on_epoch_begin()
-                self._iterator, self._seen = self._ops.iterate(self._dataset, self._per_block), 0
+                self._iterator, self._seen = self._source.iterate(self._per_block), 0
             for first in self._iterator or ():
                 return itertools.islice(itertools.chain([first], self._iterator or ()), self._limit)
             self._close(ran_out=True)

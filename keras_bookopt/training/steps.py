@@ -7,13 +7,12 @@ from typing import Any
 import keras
 
 from .. import backend, keras_internals, memory, precision
-from ..backend import Tensor
-from ..objective import ModelObjective, independence
+from ..backend import Tensor, tensors
+from ..backend.types import Logs, Step
+from ..objective import ModelObjective, independence, sharing
 from ..optimizers import LevenbergMarquardt
 from ..optimizers.second_order.driver import SecondOrderOptimizer
 from .problem import Problem
-
-Step = Callable[[Any], dict[str, Tensor]]
 
 # A batch whose gradient would fill more than this goes in chunks that each fill a quarter of it.
 _LARGE_BATCH_BYTES = 1 << 30
@@ -27,30 +26,88 @@ def second_order(model: keras.Model) -> SecondOrderOptimizer | None:
 
 
 @dataclass(frozen=True)
+class KerasStep:
+    """The model's `train_step` or `test_step`. Replicas share the batch of a stock one."""
+
+    model: keras.Model
+    trains: bool
+
+    def __call__(self, data: Any) -> Logs:
+        model, trains = self.model, self.trains
+        own = has_own_train_step(model) if trains else has_own_test_step(model)
+        team = tensors.team()
+        if own or team is None:
+            method = model.train_step if trains else model.test_step
+            return backend.compiler().call_keras_step(model, method, data, trains)
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        prediction = None
+
+        def loss() -> Tensor:
+            nonlocal prediction
+            prediction = sharing.predict(model, x, trains)
+            return keras_internals.loss(model, x, y, prediction, sample_weight, trains)
+
+        if trains and (weights := model.trainable_weights):
+            scaled = model.optimizer.scale_loss
+            with tensors.in_stretches():
+                value, gradients = backend.calculus().variable_gradients(loss, weights, scaled)
+            # In one exchange with the gradients, which a loss scaler thus sees summed.
+            total, *sums = team.all_reduce("SUM", [value, *gradients])
+            value = total / team.size
+
+            def update(sums: list[Tensor | None]) -> None:
+                model.optimizer.apply([g if g is None else g / team.size for g in sums], weights)
+
+            tensors.in_one_piece(update, sums)
+        else:
+            value = sharing.agreed(loss())
+        keras_internals.loss_tracker(model).update_state(value, sharing.rows_of(x))
+        return model.compute_metrics(x, y, prediction, sample_weight)
+
+
+@dataclass(frozen=True)
 class ModelStep:
-    """Hands a second-order optimizer the model's objective; with any other, it is Keras's step."""
+    """Hands a second-order optimizer the model's objective."""
 
     model: keras.Model
     chunk_size: int | None = None
     independent_rows: bool = False
 
-    def __call__(self, data: Any) -> dict[str, Tensor]:
-        model, optimizer = self.model, second_order(self.model)
-        if optimizer is None:
-            return keras.Model.train_step(model, data)
-        keras_internals.build_for_training(model, data)
+    def __call__(self, data: Any) -> Logs:
+        model = self.model
         precision.refuse_leaks(model)
-        optimizer.step(ModelObjective(model, data, self.chunk_size, self.independent_rows))
+        model.optimizer.step(ModelObjective(model, data, self.chunk_size, self.independent_rows))
         return model.get_metrics_result()
 
 
+@dataclass(frozen=True)
+class Attached:
+    """A `train_step` for stock `fit`: `step` for a second-order optimizer, and else Keras's."""
+
+    model: keras.Model
+    step: Step
+    rows: int | None = None
+    """Of each batch, if known."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        if second_order(self.model) is None:
+            return keras.Model.train_step(self.model, *arguments)
+        keras_internals.build_for_training(self.model, arguments[-1])
+        return backend.compiler().as_keras_step(self.model, self.step, self.rows, *arguments)
+
+
 def has_own_train_step(model: keras.Model) -> bool:
-    known = isinstance(model, Problem) or isinstance(model.train_step, ModelStep)
-    return not (known or keras_internals.is_stock(model, "train_step"))
+    return not (
+        isinstance(model.train_step, Attached) or keras_internals.is_stock(model, "train_step")
+    )
+
+
+def has_own_test_step(model: keras.Model) -> bool:
+    return not keras_internals.is_stock(model, "test_step")
 
 
 def has_own_steps(model: keras.Model) -> bool:
-    return has_own_train_step(model) or not keras_internals.is_stock(model, "test_step")
+    return has_own_train_step(model) or has_own_test_step(model)
 
 
 def refuse_own_train_step(model: keras.Model) -> None:
@@ -65,8 +122,10 @@ def refuse_own_train_step(model: keras.Model) -> None:
 def train_step_of(model: keras.Model, example: Callable[[], Any]) -> Step:
     """The step for batches like `example()`, on a model that is built for training."""
     optimizer = second_order(model)
-    if optimizer is None or isinstance(model, Problem):
-        return model.train_step
+    if isinstance(model, Problem):
+        return model.step
+    if optimizer is None:
+        return KerasStep(model, trains=True)
     refuse_own_train_step(model)
     precision.refuse_leaks(model)
     batch, data = example(), backend.compiler().data

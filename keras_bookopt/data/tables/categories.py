@@ -36,7 +36,10 @@ def kind_of(table: Table, key: str) -> Kind:
     if counts[dates.shaped].sum() > counts[~dates.blank].sum() / 2:
         return "date"
     keys = words.keys(values, words.BLANKS_AMONG_NUMBERS).unique()
-    if len(keys) < _FEW and set(keys.to_pylist()) <= {*words.TRUTH, "", "0", "1"}:
+    found = set(keys[: _FEW + 1].to_pylist()) - {"", "0", "1"}
+    # An initial counts only beside its own opposite, or T, N and F would be truth values.
+    initials = {word for word in found if len(word) == 1}
+    if found <= words.TRUTH.keys() and any(initials <= pair for pair in words.PAIRS):
         return "boolean"
     if len(keys) > _FEW:
         example = f"such as {values[int(dates.blank.argmin())].as_py()!r:.40}"
@@ -62,8 +65,16 @@ def fitted(name: str, text: Text, training: np.ndarray, literal: bool) -> Column
     if len(kept) < 2:
         return None
     shares = (counts[kept] / counts[kept].sum()).tolist()
+    names = values.take(kept).to_pylist()
+    cells = text.values.take(np.unique(text.codes[training]))
+    numbers = numbered(Text(cells, np.arange(len(cells))), names, literal).tolist()
+    spellings = {
+        cell: number
+        for cell, number in zip(cells.to_pylist(), numbers, strict=True)
+        if number and not (cell.isascii() and cell.lower() == names[number - 1])
+    }
     return Column(
-        name, "category", categories=values.take(kept).to_pylist(), shares=shares, literal=literal
+        name, "category", categories=names, shares=shares, literal=literal, spellings=spellings
     )
 
 

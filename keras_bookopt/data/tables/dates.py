@@ -22,7 +22,6 @@ _PATTERN = (
     r"(?:(?:t|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<east>[-+])(?P<zone>\d\d):?(?P<rest>\d\d)?)?)?$"
 )
-_ORDERS = ("dmy", "mdy")
 
 
 class Dates:
@@ -70,19 +69,30 @@ class Dates:
         time = (hour * 60 + minute - ahead) * 60 + second
         return np.where(valid, date.astype(np.int64) * 86400 + time, np.nan)
 
-    def read(self, hint: str | None) -> tuple[np.ndarray, str | None, int | None]:
-        """The seconds, the order that the cells show, and a cell that could be read two ways."""
-        if hint == "ymd":
-            return self.seconds(hint), hint, None
-        dmy, mdy = map(self.seconds, _ORDERS)
-        misses = np.isnan(dmy).sum() - np.isnan(mdy).sum()
-        if misses:
-            return (mdy, "mdy", None) if misses > 0 else (dmy, "dmy", None)
-        differing = np.flatnonzero(np.isfinite(dmy) & (dmy != mdy))
-        # Nobody who writes the month first separates it with a point.
-        hint = "dmy" if self._is("mark", r"\.")[differing].all() and len(differing) else hint
-        doubt = int(differing[0]) if len(differing) and hint is None else None
-        return mdy if hint == "mdy" else dmy, None, doubt
+    def read(
+        self, given: str | None, usual: str | None
+    ) -> tuple[np.ndarray, str | None, int | None]:
+        """The seconds, the order that had to be chosen, and a cell that can be read two ways.
+
+        An order that is `given` binds. The `usual` one decides among those that fit.
+        """
+        # Only hyphens follow a short year, and nobody writes a point after the month.
+        orders = ["dmy"] + ["mdy"] * (usual == "mdy" or not self._is("mark", r"\.").any())
+        short = self._is("mark", "-") & self._is("b", r"^\d") & self._is("a", r"^\d\d$")
+        orders += ["ymd"] * bool(usual == "ymd" or short.any())
+        readings = {order: self.seconds(order) for order in ([given] if given else orders)}
+        fewest = min(np.isnan(seconds).sum() for seconds in readings.values())
+        fitting = [order for order, s in readings.items() if np.isnan(s).sum() == fewest]
+        best = usual if usual in fitting else fitting[0]
+        seconds = readings[best]
+        differing = [np.isfinite(seconds) & (readings[order] != seconds) for order in fitting]
+        doubts = np.flatnonzero(np.any(differing, axis=0) & (best != usual))
+        chosen = (
+            best
+            if (self.shaped & self._is("a", r"^\d\d?$") & self._is("b", r"^\d")).any()
+            else None
+        )
+        return seconds, chosen, int(doubts[0]) if len(doubts) else None
 
 
 def _numpy(array: Any) -> np.ndarray:

@@ -90,7 +90,12 @@ def read_rows(
         table = Table(grid, forms | ({id_key: "text"} if has_ids else {}), hints)
     matrix, notes = encode(table, columns, dtype)
     if not has_ids:
-        missing = f"There is no column '{id_name}', so the predictions go by the rows' order."
-        return matrix, None, notes + [missing] * bool(id_name)
+        if id_name:
+            notes.append(
+                f"There is no column '{id_name}', so the predictions go by the rows' order."
+            )
+        if empty := table.empty_rows():
+            notes.append(f"{empty:,} empty rows get no prediction, so the later ones move up.")
+        return matrix, None, notes
     values, codes = table.text(id_key)
     return matrix, values.take(codes), notes

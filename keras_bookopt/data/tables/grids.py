@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import datetime
+import decimal
 import io
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,6 +39,8 @@ class Grid:
     first_row: int = 1
     """The number that a spreadsheet shows beside the first row below the header."""
     separator: str | None = None
+    typed: bool = False
+    """Whether a program made it, so that a row of blanks is a row too."""
     passed_over: list[int] = field(default_factory=list)
     """The numbers of rows that are in no batch."""
 
@@ -52,7 +55,7 @@ class Grid:
 def opened(source: Any, names: Sequence[str], sheet: str | None) -> Iterator[Grid]:
     """A file's grid, or that of a data frame. The header is the row with most of `names`."""
     if not isinstance(source, str | Path):
-        yield _of_frame(source)
+        yield _of_frame(source, names)
         return
     path = Path(source)
     if sheet is not None and path.suffix.lower() not in _WORKBOOKS:
@@ -156,11 +159,15 @@ def _text_batches(grid: Grid, separator: str, encoding: str) -> Iterator[Batch]:
     except pa.ArrowInvalid:
         if not ragged:
             raise
+        row = ragged[0]
+        way_out = f"Remove it if it is a note, or put quotes around cells with a {separator!r}"
+        if row.actual_columns == len(places) + 1 and row.number == grid.first_row:
+            way_out = "If the header lacks a name at its start or its end, add one"
+        if "\n" in row.text.strip():
+            way_out = "A quote in it may not be closed"
         raise InputError(
-            f"{grid.name}, row {ragged[0].number}: there are {ragged[0].actual_columns} cells, but "
-            f"the header in row {grid.first_row - 1} has {len(places)}. Remove the row if it is a "
-            f"note, or put quotes around any cell with a {separator!r} in it: "
-            f"{ragged[0].text[:80]!r}"
+            f"{grid.name}, row {row.number}: there are {row.actual_columns} cells, but the header "
+            f"in row {grid.first_row - 1} has {len(places)}. {way_out}: {row.text[:80]!r}"
         ) from None
 
 
@@ -221,7 +228,11 @@ def _of_workbook(path: Path, names: Sequence[str], sheet: str | None) -> Grid:
 def _spelt(cell: Any) -> str:
     if isinstance(cell, datetime.timedelta):
         return repr(cell.total_seconds())
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    if not isinstance(cell, float):
+        return str(cell)
+    # Text cells choose the decimal mark, so a number is written in a way that needs none.
+    sign, digits, exponent = decimal.Decimal(repr(cell).removesuffix(".0")).as_tuple()
+    return f"{'-' * sign}{''.join(map(str, digits))}{f'e{exponent}' * bool(exponent)}"
 
 
 def _of_parquet(path: Path) -> Grid:
@@ -232,8 +243,16 @@ def _of_parquet(path: Path) -> Grid:
     return _of_arrow(str(path), file.schema_arrow, file.iter_batches(max(rows, 1024)))
 
 
-def _of_frame(frame: Any) -> Grid:
+def _of_frame(frame: Any, names: Sequence[str]) -> Grid:
     try:
+        if hasattr(frame, "items"):
+            wanted = set(map(words.name_key, names))
+            frame = {
+                str(name): pa.array(cells, from_pandas=True)
+                if words.name_key(str(name)) in wanted
+                else pa.nulls(len(cells))
+                for name, cells in frame.items()
+            }
         table = pa.table(frame)
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise InputError(
@@ -245,4 +264,4 @@ def _of_frame(frame: Any) -> Grid:
 def _of_arrow(name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Grid:
     if len(schema) > MAX_COLUMNS:
         raise InputError(f"A table may have at most {MAX_COLUMNS:,} columns.")
-    return Grid(name, schema.names, (batch.columns for batch in batches))
+    return Grid(name, schema.names, (batch.columns for batch in batches), typed=True)

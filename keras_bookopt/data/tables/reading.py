@@ -1,5 +1,7 @@
 """Reads a grid's columns as numbers or as text, a batch at a time."""
 
+import contextlib
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,12 +17,13 @@ from .dates import Dates
 
 Form = Literal["number", "text", "either"]
 
-_UNNAMED = re.compile(r"|unnamed:_\d+|_index_level_\d+_")
-_TOTAL = r"^\s*((grand|sub) ?)?(totals?|sum|summe|gesamt):?\s*$"
+_UNNAMED = re.compile(r"|unnamed:_[\d.]+|_index_level_\d+_|\.\.\.\d+")
+_TOTAL = r"^\s*((grand|sub) ?)?(totals?|sum|summe|gesamt(ergebnis|summe)?|average)( \d{4})?:?\s*$"
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 class Hints(NamedTuple):
-    """What settles a file that can be read in two ways."""
+    """What the user says of a file, in place of what its cells suggest."""
 
     sheet: str | None = None
     decimal: str | None = None
@@ -60,11 +63,11 @@ class _Column:
 
 
 class Table:
-    """The columns that `forms` lists by key, without the rows that are empty."""
+    """The columns that `forms` lists by key. A file's empty rows are left out."""
 
     def __init__(self, grid: grids.Grid, forms: Mapping[str, Form], hints: Hints) -> None:
         self._grid, self._hints = grid, hints
-        self.decimal = "." if grid.separator is None else None
+        self.decimal = hints.decimal
         self.date_orders: dict[str, str] = {}
         self._columns: dict[str, _Column] = {}
         for place, name in enumerate(grid.header):
@@ -73,19 +76,25 @@ class Table:
             if key in forms:
                 self._columns[key] = _Column(name, place, forms[key], [])
         self._positions: list[np.ndarray] = []
+        self._totals: list[int] = []
         self.rows = done = 0
-        last: grids.Batch = []
         for batch in grid.batches:
-            kept = _filled_rows(batch)
+            size = len(batch[0])
+            kept = np.arange(size) if grid.typed else _filled_rows(batch)
             self._positions.append(done + kept)
-            done += len(batch[0])
+            done += size
             if len(kept):
-                last = batch if len(kept) == len(batch[0]) else [c.take(kept) for c in batch]
-                self._add(last)
+                batch = batch if len(kept) == size else [cells.take(kept) for cells in batch]
+                self._look_for_strays(batch)
+                self._add(batch)
                 self.rows += len(kept)
         if not self.rows:
             raise InputError(f"{grid.name} has no rows below its header.")
-        self._refuse_totals(last)
+
+    def empty_rows(self) -> int:
+        """How many were left out between the first row and the last."""
+        positions = np.concatenate(self._positions)
+        return int(np.ptp(positions)) + 1 - self.rows
 
     def error(self, key: str, row: int, problem: str) -> InputError:
         return InputError(f"{self.place(row)}, column '{self.name(key)}': {problem}")
@@ -118,6 +127,12 @@ class Table:
     def _typed(self, key: str, cells: pa.Array) -> pa.Array:
         """Numbers or text. The first cells that are not blank decide a column's form."""
         column = self._columns[key]
+        if pa.types.is_duration(cells.type):
+            cells = pc.divide(cells.cast(pa.int64()), _PER_SECOND[cells.type.unit])
+        if pa.types.is_floating(cells.type) and column.form == "text":
+            # A column of codes turns into floats as soon as it has a blank.
+            with contextlib.suppress(pa.ArrowInvalid):
+                cells = pc.if_else(pc.is_nan(cells), None, cells).cast(pa.int64())
         numeric = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
         if numeric and column.form != "text":
             column.form = "number"
@@ -142,10 +157,10 @@ class Table:
                 break
         if points or commas:
             return "." if points >= commas else ","
-        if doubtful is None or self._hints.decimal:
-            return doubtful and self._hints.decimal
+        if doubtful is None:
+            return None
         mark = "." if "." in doubtful else ","
-        if (self._grid.separator, mark) in ((",", "."), ("", "."), (";", ",")):
+        if (self._grid.separator, mark) in ((",", "."), ("", "."), (None, "."), (";", ",")):
             return mark
         raise InputError(
             f"{self._grid.name}: the '{mark}' in {doubtful} may mark decimals or thousands, and no "
@@ -159,19 +174,45 @@ class Table:
         if misfit is None:
             return values
         cell = cells[misfit].as_py()
-        if words.name_key(cell) == key:
-            way_out = "Remove this second header."
-        elif numbers.share(cells[misfit : misfit + 1]):
+        if numbers.share(cells[misfit : misfit + 1]):
             way_out = f"The file's decimal mark is '{self.decimal or '.'}'. Use it here too."
         else:
             way_out = "Mend it or leave it blank, or list the column under `categorical`."
         raise self.error(key, self.rows + misfit, f"{cell!r:.60} is not a number. {way_out}")
 
-    def _refuse_totals(self, batch: grids.Batch) -> None:
-        for cells in filter(_is_text, batch):
-            totals = pc.match_substring_regex(cells, _TOTAL, ignore_case=True)
-            if self.rows > 1 and totals.true_count == 1 and totals[-1].as_py():
-                raise InputError(f"{self.place(-1)}: this is a row of totals. Remove it.")
+    def _look_for_strays(self, batch: grids.Batch) -> None:
+        """Refuses a second header, and notes the rows whose first cells read like "Total"."""
+        header, texts = self._grid.header, [i for i, cells in enumerate(batch) if _is_text(cells)]
+        named = [i for i in texts if header[i]][:3]
+        if len(named) > 1:
+            same = functools.reduce(pc.and_, (pc.equal(batch[i], header[i]) for i in named))
+            if (row := pc.index(same, True).as_py()) >= 0:
+                raise InputError(f"{self.place(self.rows + row)}: remove this second header.")
+        for cells in (batch[i] for i in texts[:3]):
+            if words.holds(cells, b"ota", b"OTA", b"um", b"UM", b"esa", b"ESA", b"era", b"ERA"):
+                found = pc.match_substring_regex(cells, _TOTAL, ignore_case=True)
+                self._totals += [self.rows + i for i in pc.indices_nonzero(found).to_pylist()]
+
+    def refuse_totals(self) -> None:
+        """A row is known as one by its numbers: by itself, "total" may be a category."""
+        columns = [c for c in self._columns.values() if c.form == "number" and c.chunks]
+        rows = np.array([*self._totals[-1000:], self.rows - 1])
+        tried, fitting = np.zeros(len(rows), int), np.zeros(len(rows), int)
+        for column in columns[-3:]:
+            values = pa.chunked_array(column.chunks).to_numpy()
+            others = np.delete(values, self._totals or [-1])
+            others = others[np.isfinite(others)]
+            if len(others) > 2 and np.ptp(others):
+                total = np.isclose(values[rows], others.sum(), 1e-4, 0)
+                mean = np.isclose(values[rows], others.mean(), 1e-3, 0) & np.isin(
+                    rows, self._totals
+                )
+                tried += np.isfinite(values[rows])
+                fitting += total | mean
+        # Without the word, a short table may add up by chance.
+        enough = np.isin(rows, self._totals) | ((fitting == tried) & (self.rows > 8))
+        for row in rows[(fitting > 0) & enough][:1]:
+            raise InputError(f"{self.place(row)}: this is a row of totals. Remove all such rows.")
 
     def take_numbers(self, key: str) -> np.ndarray:
         """NaN where blank or infinite. The table lets go of the column."""
@@ -200,7 +241,7 @@ class Table:
     def dates(self, key: str, usual_order: str | None = None) -> np.ndarray:
         values, codes = self.text(key)
         parts = Dates(values)
-        seconds, order, doubt = parts.read(self._hints.date_order or usual_order)
+        seconds, order, doubt = parts.read(self._hints.date_order, usual_order)
         self._refuse(
             key,
             np.isnan(seconds) & ~parts.blank,
@@ -209,9 +250,9 @@ class Table:
         self._refuse(
             key,
             np.arange(len(values)) == doubt,
-            "may have the day or the month first. Give `date_order` as dmy or mdy.",
+            "can be read in two ways. Give `date_order` as dmy, mdy or ymd.",
         )
-        if order := order or self._hints.date_order:
+        if order:
             self.date_orders[key] = order
         return seconds[codes]
 

@@ -89,6 +89,7 @@ class _Reader:
                 for key in [*self._features, *roles["order_by"]]
             }
             self._table = Table(grid, forms | self._target_forms(), self._hints)
+        self._table.refuse_totals()
         self._values: dict[str, np.ndarray] = {}
         self._lines: dict[str, tuple[str, int, str]] = {}
 
@@ -116,6 +117,11 @@ class _Reader:
         )
         for split, file in (("val", s.validation), ("test", s.test)):
             if isinstance(file, str):
+                if file == s.table:
+                    raise InputError(
+                        "this is the training table. Give a share, or other rows.",
+                        ("data", "test" if split == "test" else "validation"),
+                    )
                 rows[split] = self._other_file(file, columns, notes)
         classes = self._targets.classes
         dataset.check_labels_are_trained(rows, classes)
@@ -189,6 +195,7 @@ class _Reader:
         with grids.opened(file, names, None) as grid:
             reading.find(grid, names)
             table = Table(grid, encoding.forms_of(columns) | self._target_forms(), self._hints)
+        table.refuse_totals()
         y, usable = self._targets.read(table)
         x, found = encoding.encode(table, columns, self._dtype)
         notes += found

@@ -14,6 +14,7 @@ BLANKS_AMONG_NUMBERS = (
 
 _TRUE = ("true", "yes", "y", "t", "on", "wahr", "vrai")
 _FALSE = ("false", "no", "n", "f", "off", "falsch", "faux")
+PAIRS = [set(pair) for pair in zip(_TRUE, _FALSE, strict=True)]
 TRUTH = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
 
 
@@ -31,7 +32,7 @@ def tidied(cells: pa.Array) -> pa.Array:
 def keys(cells: pa.Array, blanks: tuple[str, ...] = BLANKS) -> pa.Array:
     """What categories are compared by; empty for a blank. 007, 7 and 7.0 are one code."""
     lower = pc.utf8_lower(tidied(cells))
-    lower = pc.replace_substring_regex(lower, r"^(-?)0*(\d+)([.,]0+)?$", r"\1\2")
+    lower = pc.replace_substring_regex(lower, r"^(-?)0*(\d+)([.,]00?)?$", r"\1\2")
     return pc.if_else(pc.is_in(lower, pa.array(blanks)), "", lower)
 
 

@@ -55,6 +55,7 @@ class FirstOrderOptimizer(OptimizerInternals):
         super().__init__(learning_rate=learning_rate, **kwargs)
         self._exact_rate = learning_rate if isinstance(learning_rate, float) else None
         self.scalar_dtype = keras.config.floatx()
+        self._may_overflow = keras.config.dtype_policy().compute_dtype == "float16"
 
     def rule(self, g: Tensor, *slots: Tensor, **scalars: Tensor) -> tuple[Tensor, ...]:
         """Returns what to add to the weight, followed by the new value of each slot."""
@@ -130,17 +131,23 @@ class FirstOrderOptimizer(OptimizerInternals):
         with keras.name_scope(self.name, caller=self):
             self.build(weights)
             grads, weights = self.trainable_pairs(grads, weights)
+            # Keras's loss scaler looks for an overflow on the first replica only.
+            skips = tensors.replicas() > 1 and self._may_overflow
             gradients = [
-                self._prepared(g, w)
+                self._prepared(tensors.to_dense(g) if skips else g, w)
                 for g, w in zip(tensors.sum_over_replicas(grads), weights, strict=True)
             ]
             update = self._accumulate if self.gradient_accumulation_steps else self._update
-            for variable, value in update(gradients, weights):
+            assignments = update(gradients, weights)
+            if skips:
+                finite = ops.all(ops.stack([ops.all(ops.isfinite(g)) for g in gradients]))
+                assignments = [(v, ops.where(finite, new, _read(v))) for v, new in assignments]
+            for variable, value in assignments:
                 if isinstance(value, Rows):
                     tensors.add_rows(variable, value)
                 else:
                     variable.assign(value)
-        self.calls.assign_add(1)
+        self.calls.assign_add(ops.cast(finite, self.calls.dtype) if skips else 1)
 
     def _prepared(self, gradient: Tensor, weight: Any) -> Tensor | Rows:
         """The unscaled gradient in the weight's dtype, by rows if no other row would change."""

@@ -1,0 +1,98 @@
+"""A model's forward pass with the batch divided among replicas.
+
+Every replica holds the whole batch, runs the model on its own part, and gets all the outputs. The
+loss and the metrics are then those of one device, whatever their masks, weights and reductions.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from .. import backend, keras_internals
+from ..backend import Tensor, tensors
+from ..layers import Dropout, batch_norm, masks
+
+
+def rows_of(batch: Any) -> Tensor:
+    return ops.shape(backend.compiler().data.leaves(batch)[0])[0]
+
+
+class Part(NamedTuple):
+    """Parts have one size. The last ones are padded with the batch's last row."""
+
+    batch: Any
+    start: Tensor
+    real: Tensor | None
+    """Which rows are no padding, or None if no part has any."""
+
+
+def part_of(batch: Any, team: Any) -> Part:
+    rows = rows_of(batch)
+    size = (rows + team.size - 1) // team.size
+    start = ops.cast(team.replica_id_in_sync_group, "int32") * size
+    places = ops.arange(size, dtype="int32") + start
+    own = backend.compiler().data.take_rows(batch, ops.minimum(places, rows - 1))
+    return Part(
+        own, start, None if isinstance(rows, int) and not rows % team.size else places < rows
+    )
+
+
+def predict(model: keras.Model, x: Any, training: bool) -> Any:
+    team = tensors.team()
+    if team is None or not backend.compiler().data.is_dense(x):
+        return keras_internals.call(model, x, training)
+    rows, part = rows_of(x), part_of(x, team)
+    if part.real is not None and _adds_losses(model, part.batch, training):
+        # Padding would count in them, so every replica takes the whole of this batch.
+        return keras_internals.call(model, x, training)
+    first = masks.first_row(rows) + part.start
+    with (
+        team.sharing(),
+        masks.rows_from(first, part.real),
+        _stock_layers_sharing(model, part.start),
+    ):
+        outputs = keras_internals.call(model, part.batch, training)
+    return keras.tree.map_structure(lambda output: team.joined(output, rows), outputs)
+
+
+def agreed(loss: Tensor) -> Tensor:
+    """The mean of the replicas' losses, which `add_loss` sets apart, with this one's gradient."""
+    team = tensors.team()
+    if team is None:
+        return loss
+    return team.mean([ops.stop_gradient(loss)])[0] + (loss - ops.stop_gradient(loss))
+
+
+def mean_gradients(gradients: list[Tensor | None]) -> list[Tensor | None]:
+    team = tensors.team()
+    return gradients if team is None else team.mean(gradients)
+
+
+def _adds_losses(model: keras.Model, x: Any, training: bool) -> bool:
+    with keras.StatelessScope(collect_losses=True) as scope:
+        keras_internals.call(model, x, training)
+    return bool(scope.losses)
+
+
+@contextlib.contextmanager
+def _stock_layers_sharing(model: keras.Model, start: Tensor) -> Iterator[None]:
+    """Keras's batch norm gets the whole batch's moments, and its noise differs between parts."""
+
+    def shifted(draw: Any, *args: Any, **kwargs: Any) -> Tensor:
+        seed = draw(*args, **kwargs)
+        return seed + ops.cast(ops.stack([start * 7919, start * 0]), seed.dtype)
+
+    with contextlib.ExitStack() as stack:
+        for layer in keras_internals.all_layers(model):
+            if isinstance(layer, keras.layers.BatchNormalization):
+                moments = functools.partial(batch_norm.mean_and_variance, layer.axis)
+                stack.enter_context(keras_internals.with_moments(layer, moments))
+            elif not isinstance(layer, Dropout):
+                for generator in keras_internals.seed_generators(layer):
+                    draw = functools.partial(shifted, generator.next)
+                    stack.enter_context(keras_internals.overriding(generator, "next", draw))
+        yield

@@ -1,0 +1,39 @@
+"""Keeps the workers of one job in agreement, while only the chief writes."""
+
+import contextlib
+import io
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import backend, files
+
+
+def chiefs_number(strategy: Any, number: int) -> int:
+    return int(backend.compiler().from_chief(strategy, str(number).encode()))
+
+
+@contextlib.contextmanager
+def locked_folder(strategy: Any, folder: Path) -> Iterator[Path]:
+    """The chief gets `folder`. Another worker gets a passing copy, so no disk need be shared."""
+    compiler = backend.compiler()
+    if compiler.is_chief(strategy):
+        with files.locked(folder):
+            if compiler.workers(strategy) > 1:
+                compiler.from_chief(strategy, _packed(folder))
+            yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        with zipfile.ZipFile(io.BytesIO(compiler.from_chief(strategy, b""))) as archive:
+            archive.extractall(scratch)
+        yield Path(scratch)
+
+
+def _packed(folder: Path) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", strict_timestamps=False) as archive:
+        for path in folder.rglob("[!.]*"):
+            archive.write(path, path.relative_to(folder))
+    return content.getvalue()
