@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -98,6 +99,40 @@ def export(run: str, out: str | None, allow_code: bool) -> None:
     """Write a finished run's model in stock layers, with its preprocessing."""
     with library() as bookopt:
         click.echo(bookopt.export(run, out, allow_code=allow_code).summary())
+
+
+@main.command()
+@click.argument("subject", metavar="RECIPE_OR_RUN")
+@_overrides
+@_allow_code
+@click.option(
+    "-o", "--out", metavar="FILE", help="The page.  [default: diagnosis.html, in the run if any]"
+)
+def diagnose(subject: str, overrides: tuple[str, ...], allow_code: bool, out: str | None) -> None:
+    """Say why training fails, with remedies and a page of plots.
+
+    A recipe is examined at its initial weights, and a run's folder at its saved ones.
+    """
+    page = out or Path(subject if Path(subject, "run.json").exists() else "", "diagnosis.html")
+    with library() as bookopt:
+        report = bookopt.diagnose(subject, out=page, overrides=overrides, allow_code=allow_code)
+    click.echo(f"{report.summary()}\n\nThe plots are in {page}")
+
+
+@main.command()
+@_recipe
+@_overrides
+@_allow_code
+@click.option("--out", metavar="DIR", help="The sweep's folder.  [default: sweeps/RECIPE]")
+def sweep(recipe: str, overrides: tuple[str, ...], allow_code: bool, out: str | None) -> None:
+    """Train every combination under the recipe's `sweep`, and compare them.
+
+    The grid may also be given as in 'sweep.seed=[0,1,2]'. Finished arms are not trained again.
+    """
+    with library() as bookopt:
+        result = bookopt.sweep(recipe, out, overrides, allow_code=allow_code)
+    click.echo(result.summary())
+    sys.exit(0 if result.best else 1)
 
 
 @main.command("self-check")

@@ -8,9 +8,11 @@ from .errors import InputError, WorkerError, WriteError
 from .precision import use_float64
 from .recipe.json_schema import json_schema
 from .runs.check import check
+from .runs.diagnose import diagnose
 from .runs.export import export
 from .runs.predict import predict
 from .runs.self_check import self_check
+from .runs.sweeps.sweep import sweep
 from .runs.train import train
 from .runs.verify import verify
 from .training.attach import attach
@@ -27,6 +29,7 @@ __all__ = [
     "attach",
     "callbacks",
     "check",
+    "diagnose",
     "export",
     "fit",
     "initialize_output_bias",
@@ -43,6 +46,7 @@ __all__ = [
     "recompute_batch_norm",
     "schedules",
     "self_check",
+    "sweep",
     "train",
     "use_float64",
     "verify",

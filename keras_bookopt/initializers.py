@@ -11,7 +11,7 @@ from keras import ops
 from . import checks, seeds
 from .backend import Tensor
 
-__all__ = ["FanInUniform", "Sparse"]
+__all__ = ["Chrono", "FanInUniform", "Sparse"]
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
@@ -54,3 +54,26 @@ class Sparse(keras.initializers.Initializer):
 
     def get_config(self) -> dict[str, Any]:
         return {"nonzero": self.nonzero, "stddev": self.stddev, "seed": self.seed}
+
+
+@keras.saving.register_keras_serializable("keras_bookopt")
+class Chrono(keras.initializers.Initializer):
+    """An LSTM's bias, for memories of 2 up to `steps` steps (Tallec and Ollivier, 2018).
+
+        forget = log(uniform(1, steps - 1)),  input = -forget,  the rest 0
+
+    Give the layer `unit_forget_bias=False`. The times are spread evenly, not drawn.
+    """
+
+    def __init__(self, steps: int) -> None:
+        self.steps = checks.integer("steps", steps, at_least=2)
+
+    def __call__(self, shape: Sequence[int], dtype: Any = None) -> Tensor:
+        if len(shape) != 1 or shape[0] % 4:
+            raise ValueError("Chrono is for the bias of an LSTM with `unit_forget_bias=False`.")
+        forget = np.log(np.linspace(self.steps - 1, 1, shape[0] // 4))
+        bias = np.concatenate([-forget, forget, 0 * forget, 0 * forget])
+        return ops.convert_to_tensor(bias, dtype or keras.config.floatx())
+
+    def get_config(self) -> dict[str, Any]:
+        return {"steps": self.steps}

@@ -71,6 +71,10 @@ def all_layers(model: keras.Layer) -> list[keras.Layer]:
     return model._flatten_layers()
 
 
+def children(layer: keras.Layer) -> list[keras.Layer]:
+    return layer._flatten_layers(include_self=False, recursive=False)
+
+
 def seed_generators(layer: keras.Layer) -> list[keras.random.SeedGenerator]:
     """The layer's own generators, without those of the layers in it."""
     return layer._seed_generators

@@ -19,9 +19,11 @@ class InStandardUnits(keras.Loss):
     def __init__(self, loss: keras.Loss, spread: Sequence[float]) -> None:
         super().__init__(name=loss.name, reduction=loss.reduction, dtype=loss.dtype)
         self.loss, self.spread = loss, list(spread)
+        # A variable, so that one compiled step serves every split of a sweep.
+        self.divisor = keras.Variable(self.spread, dtype=self.dtype, trainable=False)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        spread = ops.convert_to_tensor(self.spread, self.dtype)
+        spread = ops.convert_to_tensor(self.divisor.value)
         y_true = ops.reshape(y_true, ops.shape(y_pred))
         return self.loss.call(y_true / spread, y_pred / spread)
 

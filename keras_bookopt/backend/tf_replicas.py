@@ -62,6 +62,21 @@ def noticing_losses(strategy: Any) -> Iterator[None]:
         ) from error
 
 
+@contextlib.contextmanager
+def rounding_alike(strategy: Any) -> Iterator[None]:
+    """These rewrites reorder arithmetic, and not in the same way in each replica's graph."""
+    rewrites = ("constant_folding", "arithmetic_optimization")
+    if strategy is None or strategy.num_replicas_in_sync == 1:
+        yield
+        return
+    earlier = tf.config.optimizer.get_experimental_options()
+    tf.config.optimizer.set_experimental_options(dict.fromkeys(rewrites, False))
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({n: earlier.get(n, True) for n in rewrites})
+
+
 @dataclass
 class _Keys:
     """Numbers the sums alike on every replica. TensorFlow's own numbers start at 1."""

@@ -9,8 +9,7 @@ from keras import layers
 
 from .. import keras_internals
 from ..layers import BatchNorm, Dropout
-from ..layers.one_hot import OneHot
-from ..layers.standardize import Standardize
+from ..layers.standardize import Fitted
 from . import stock
 
 _LINEAR = (layers.Dense, layers.Conv1D, layers.Conv2D, layers.Conv3D)
@@ -90,7 +89,7 @@ def folded(
     """A stock model from `inputs` to `model(x)`. `strict` is that of `stock.copy`."""
     steps: list[Any] = []
     for layer in _chain(model):
-        if isinstance(layer, BatchNorm | Dropout | Standardize | OneHot):
+        if isinstance(layer, BatchNorm | Dropout | Fitted):
             steps.append(layer)
         else:
             steps.append(_Weighted(layer) if _is_linear(layer) else stock.copy(layer, strict))
@@ -99,8 +98,8 @@ def folded(
         if folds and _fold(steps[i], steps[i - 1] if i else None, steps[i + 1 :]):
             del steps[i]
     for step in steps:
-        if isinstance(step, Standardize | OneHot):
-            x = step.call(x)
+        if isinstance(step, Fitted):
+            x = step.as_operations(x)
             continue
         if isinstance(step, _Weighted):
             step = step.built(x, strict)

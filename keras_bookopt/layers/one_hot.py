@@ -8,10 +8,11 @@ import numpy as np
 from keras import ops
 
 from ..backend import Tensor
+from .standardize import Fitted
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
-class OneHot(keras.layers.Layer):
+class OneHot(Fitted):
     """Replaces each column of category numbers by its indicators, less their training means.
 
     The number 0 gives zeros, so a category that is not known counts as the average one.
@@ -22,19 +23,18 @@ class OneHot(keras.layers.Layer):
     """
 
     def __init__(self, shares: Sequence[Sequence[float]], **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__([np.concatenate(shares)], **kwargs)
         self.shares = tuple(map(tuple, shares))
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def function(self, x: Tensor, *constants: Tensor) -> Tensor:
         counts = np.array(list(map(len, self.shares)))
         numbers = np.concatenate([np.arange(1, n + 1) for n in counts]).astype(self.compute_dtype)
-        means = np.concatenate(self.shares).astype(self.compute_dtype)
-        picked = ops.take(inputs, np.repeat(np.arange(len(counts)), counts), axis=1)
+        picked = ops.take(x, np.repeat(np.arange(len(counts)), counts), axis=1)
         known, hot = (
-            ops.cast(x, means.dtype.name) for x in (picked > 0, ops.equal(picked, numbers))
+            ops.cast(b, self.compute_dtype) for b in (picked > 0, ops.equal(picked, numbers))
         )
-        plain = [ops.take(inputs, np.flatnonzero(counts == 0), axis=1)] if 0 in counts else []
-        return ops.concatenate([*plain, hot - known * means], axis=1)
+        plain = [ops.take(x, np.flatnonzero(counts == 0), axis=1)] if 0 in counts else []
+        return ops.concatenate([*plain, hot - known * constants[0]], axis=1)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return (input_shape[0], sum(len(shares) or 1 for shares in self.shares))

@@ -39,11 +39,25 @@ def assemble(path: Path, overrides: Sequence[str]) -> Node:
         key, equals, text = override.partition("=")
         if not equals or not key:
             raise InputError(f"'{override}' is not KEY=VALUE. Try, for example, train.epochs=5.")
-        keys = document.standard_key(key).replace("keras.", "keras\0").split(".")
         value = document.parse_argument(text, f"'{override}'")
-        if len(keys) > document.MAX_DEPTH:
-            raise value.error(f"a key may have at most {document.MAX_DEPTH} parts.")
-        root = _overridden(root, [k.replace("\0", ".") for k in keys], value, "")
+        root = changed(root, split_key(key), value)
+    return with_phases(root)
+
+
+def split_key(key: str) -> list[str]:
+    parts = document.standard_key(key).replace("keras.", "keras\0").split(".")
+    return [part.replace("\0", ".") for part in parts]
+
+
+def changed(root: Node, keys: Sequence[str], value: Node) -> Node:
+    if len(keys) > document.MAX_DEPTH:
+        raise value.error(f"a key may have at most {document.MAX_DEPTH} parts.")
+    # Under `sweep`, a dotted path is one key.
+    keys = ["sweep", ".".join(keys[1:])] if keys[0] == "sweep" and keys[1:] else keys
+    return _overridden(root, keys, value, "")
+
+
+def with_phases(root: Node) -> Node:
     train = root.value.get("train")
     if train is not None and isinstance(train.value, dict):
         root = root.holding(root.value | {"train": train.holding([train])})
@@ -125,5 +139,5 @@ def _overridden(node: Node, keys: Sequence[str], value: Node, name: str) -> Node
         return node.holding(items)
     _refuse_to_drop_shorthand(node, name, value)
     old = _kept(node.value, [key], name) if isinstance(node.value, dict) else {}
-    changed = _overridden(old.get(key, value.holding(None)), rest, value, key)
-    return (node if old else value).holding(old | {key: changed})
+    inner = _overridden(old.get(key, value.holding(None)), rest, value, key)
+    return (node if old else value).holding(old | {key: inner})

@@ -1,6 +1,7 @@
 """Reads a recipe and checks all of it that can be checked without its data."""
 
 import contextlib
+import copy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,20 @@ class Recipe:
         self, source: str | Path, overrides: Sequence[str] = (), allow_code: bool = False
     ) -> None:
         self.path = layering.locate(source)
-        self._root = layering.assemble(self.path, overrides)
+        self._load(layering.assemble(self.path, overrides), allow_code)
+
+    def varied(self, changes: Sequence[tuple[Sequence[str], Node]]) -> "Recipe":
+        """With other values at some keys."""
+        root, other = self._root, copy.copy(self)
+        for keys, value in changes:
+            root = layering.with_phases(layering.changed(root, keys, value))
+        other._load(root, self._allow_code)
+        return other
+
+    def _load(self, root: Node, allow_code: bool) -> None:
+        self._root, self._allow_code = root, allow_code
+        sweep = root.value.get("sweep")
+        self.sweep = None if sweep is None or sweep.value is None else sweep
         self.code: dict[KeyPath, Code] = {}
         """The functions that the recipe names, by key."""
         with self.locating_errors():
@@ -93,7 +107,7 @@ class Recipe:
 
     def written(self, loss: Component | None) -> dict[str, Any]:
         """An equivalent recipe that leaves nothing to defaults, bases or the working folder."""
-        plain: dict[Any, Any] = self.settings.model_dump() | {
+        plain: dict[Any, Any] = self.settings.model_dump(exclude={"sweep"}) | {
             "dtype": self.dtype,
             "model": [item.written() for item in self.layers.items],
             "loss": loss and loss.written(),
@@ -131,6 +145,8 @@ def _check_sections(settings: schema.Settings) -> None:
             )
         if settings.residuals and phase.batch_size not in (None, "full"):
             raise InputError("`residuals` are always one batch.", ("train", i, "batch_size"))
+        if settings.residuals and phase.log_curvature:
+            raise InputError("`log_curvature` needs `data`.", ("train", i, "log_curvature"))
         if settings.residuals:
             phase.batch_size = "full"
 

@@ -54,7 +54,7 @@ class Phase:
     def check(self, model: keras.Model, logs: list[str]) -> None:
         """Finds now what would otherwise fail when the phase begins."""
         layers = keras_internals.all_layers(model)[1:]
-        names = [layer.name for layer in layers if layer.weights]
+        names = [layer.name for layer in layers if layer.trainable_weights]
         for position, name in enumerate(self.settings.freeze):
             if name not in names:
                 raise InputError(

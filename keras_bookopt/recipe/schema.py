@@ -133,6 +133,8 @@ class Phase(Section):
     shuffle: bool = True
     freeze: Names = []
     """The names of layers that do not learn in this phase."""
+    log_curvature: bool = False
+    """Whether to add g'g and g'Hg to the history."""
     early_stopping: Annotated[Any, _component("early_stopping")] = None
     reduce_lr_on_plateau: Annotated[Any, _component("reduce_lr_on_plateau")] = None
 
@@ -195,6 +197,8 @@ class Settings(Section):
     metrics: Annotated[list[Annotated[Any, _component("metric")]], _Listed] = []
     """Metrics besides the task's own."""
     train: Annotated[list[Phase], Field(min_length=1, max_length=100)]
+    sweep: dict[str, Any] | None = None
+    """For `bookopt sweep`: lists of values by dotted key, `learning_rate` and `seed`."""
     checkpoint_every: Annotated[float, Field(ge=0), _Number] | None = None
     """Seconds between checkpoints. By default 10, or more for a large model."""
     tensorboard: bool = False

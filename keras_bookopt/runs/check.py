@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..layers.standardize import Fitted
 from ..recipe.loading import Recipe
 from .job import Job
 from .preparing import prepared
@@ -22,10 +23,10 @@ def check(recipe: str | Path, overrides: Sequence[str] = (), *, allow_code: bool
 def _describe_model(job: Job) -> list[str]:
     width = max(len(layer.name) for layer in job.model.layers) + 2
     lines = [f"{'Layer':<{width}}{'Output':<16}{'Weights':>12}"]
-    for layer in job.model.layers:
-        shape = str(layer.output.shape[1:])
-        lines.append(f"{layer.name:<{width}}{shape:<16}{layer.count_params():>12,}")
-    return [*lines, f"{'Total':<{width + 16}}{job.model.count_params():>12,}"]
+    counts = {x: 0 if isinstance(x, Fitted) else x.count_params() for x in job.model.layers}
+    for layer, count in counts.items():
+        lines.append(f"{layer.name:<{width}}{layer.output.shape[1:]!s:<16}{count:>12,}")
+    return [*lines, f"{'Total':<{width + 16}}{sum(counts.values()):>12,}"]
 
 
 def _describe_phases(job: Job) -> list[str]:

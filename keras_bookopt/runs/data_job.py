@@ -8,7 +8,9 @@ import numpy as np
 from .. import backend, seeds
 from ..data import dataset, sources, streams
 from ..data.dataset import Dataset
+from ..diagnostics.callback import Curvature
 from ..errors import InputError
+from ..losses import InStandardUnits
 from ..recipe import components, network
 from ..recipe.loading import MODEL_CODE, Recipe
 from ..recipe.phases import Phase
@@ -28,8 +30,8 @@ _EVALUATION_ROWS = 1024
 class DataJob(Job):
     """Its model takes the data as they were read, and predicts in the targets' units."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.data = data = _read(recipe)
+    def __init__(self, recipe: Recipe, data: Dataset | None = None) -> None:
+        self.data = data = data or _read(recipe)
         self.task = task = Task(recipe, data)
         self.loss_component, self.classes = task.loss_component, data.classes
         assert recipe.settings.data is not None
@@ -122,7 +124,7 @@ class DataJob(Job):
                 output = self.model.get_layer("output")
                 initialize_output_bias(output, self.task.output_layer_targets(y))
 
-    def train(self, phase: Phase, seed: int, **options: Any) -> History:
+    def compile(self, phase: Phase) -> None:
         self.freeze(phase)
         with backend.compiler().scope(self.strategy):
             optimizer = phase.optimizer.build()
@@ -130,8 +132,15 @@ class DataJob(Job):
             if self.recipe.dtype == "mixed_float16":
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
             self.model.compile(optimizer, self.task.loss(), metrics=self.task.metrics())
+
+    def batch_size(self, phase: Phase) -> int:
         size = phase.settings.batch_size
-        batch_size = size if isinstance(size, int) else len(self.data.train.x)
+        return size if isinstance(size, int) else len(self.data.train.x)
+
+    def train(self, phase: Phase, seed: int, callbacks: list[Any], **options: Any) -> History:
+        batch_size = self.batch_size(phase)
+        if phase.settings.log_curvature:
+            callbacks = [Curvature(*self.feed("train", seed=0)), *callbacks]
         x, y = self.feed("train", batch_size, seed if phase.settings.shuffle else None)
         return fit(
             self.model,
@@ -142,6 +151,7 @@ class DataJob(Job):
             validation_data=self.feed("val") if self.data.validation else None,
             validation_batch_size=max(batch_size, _EVALUATION_ROWS),
             shuffle=phase.settings.shuffle,
+            callbacks=callbacks,
             seed=seed,
             verbose=0,
             **options,
@@ -157,12 +167,32 @@ class DataJob(Job):
         """Validation rows that were trained on in the end are no longer reported."""
         return [split for split in self.data.splits if split != "val" or self._validates]
 
-    def metrics(self) -> dict[str, float]:
+    @property
+    def validates(self) -> bool:
+        return "val" in self._reported()
+
+    def metrics(self, splits: list[str] | None = None) -> dict[str, float]:
         return {
             f"{split}_{name}": float(value)
-            for split in self._reported()
+            for split in splits or self._reported()
             for name, value in evaluate(self.model, self.feed(split), _EVALUATION_ROWS).items()
         }
+
+    def structure(self) -> Any:
+        """What, besides the recipe, a compiled step depends on."""
+        counts = [list(map(len, getattr(layer, "shares", ()))) for layer in self._before]
+        return [self.data.train.x.shape[1:], self.task.units, counts]
+
+    def twin(self) -> "DataJob":
+        """With a model of its own, on the same data."""
+        with backend.compiler().scope(self.strategy):
+            return DataJob(self.recipe, self.data)
+
+    def take_over(self, other: "DataJob") -> None:
+        """Goes on with another's recipe and data. It must have the same `structure`."""
+        self.recipe, self.data, self.task = other.recipe, other.data, other.task
+        if isinstance(self.model.loss, InStandardUnits):
+            self.model.loss.divisor.assign(other.data.target_scaling.spread)
 
     def baselines(self) -> dict[str, dict[str, float]]:
         if not self._has_columns or self._streams:

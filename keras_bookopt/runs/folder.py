@@ -53,6 +53,9 @@ class Run:
         for name, value in self.metrics.items():
             groups.setdefault(name.partition("_")[0], {})[name] = value
         lines += [f"  {format_metrics(metrics)}" for metrics in groups.values()]
+        lines += [f"To look for the cause: bookopt diagnose {self.folder}"] * (
+            self.status == "diverged"
+        )
         lines += baselines.comparison(self.metrics, self.result.get("baselines", {}))
         return "\n".join([*lines, f"The model, curves and results are in {self.folder}"])
 
@@ -120,7 +123,7 @@ def claim(folder: Path, recipe: dict[str, Any], data_sha256: str) -> Run | None:
             folder / "run.json",
             {"data_sha256": data_sha256, **environment.describe(), "recipe": recipe},
         )
-        write_recipe(folder, recipe)
+        write_recipe(folder / "recipe.yaml", recipe)
         return None
     result = read_json(folder / "result.json")
     _refuse_another_run(folder, record, recipe, data_sha256, result["epochs"] if result else 0)
@@ -137,8 +140,8 @@ def claim(folder: Path, recipe: dict[str, Any], data_sha256: str) -> Run | None:
     return None
 
 
-def write_recipe(folder: Path, recipe: dict[str, Any]) -> None:
-    with files.replacing(folder / "recipe.yaml") as draft:
+def write_recipe(path: Path, recipe: dict[str, Any]) -> None:
+    with files.replacing(path) as draft:
         draft.write_text(yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True), "utf-8")
 
 

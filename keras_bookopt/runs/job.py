@@ -5,7 +5,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import backend, keras_internals
+from .. import backend, keras_internals, seeds
+from ..errors import InputError
 from ..hashing import digest
 from ..recipe.components import Component
 from ..recipe.loading import Recipe
@@ -50,14 +51,29 @@ class Job:
     def initialize(self) -> None:
         """Sets the initial weights that depend on data."""
 
-    def train(self, phase: Phase, seed: int, **options: Any) -> History:
-        """Runs a phase. The options are `fit`'s."""
+    def compile(self, phase: Phase) -> None:
         raise NotImplementedError
+
+    def train(self, phase: Phase, seed: int, callbacks: list[Any], **options: Any) -> History:
+        raise NotImplementedError
+
+    def run(self, number: int, listeners: list[Any], **options: Any) -> History:
+        """Runs a compiled phase, counted from 1. The options are `fit`'s."""
+        phase = self.recipe.phases[number - 1]
+        callbacks = [*(component.build() for component in phase.callbacks.values()), *listeners]
+        seed = seeds.derive(self.recipe.settings.seed, "phase", number)
+        try:
+            return self.train(phase, seed, callbacks, **options)
+        except InputError:
+            raise
+        except ValueError as error:
+            # What `fit` refuses is a combination that the recipe asked for.
+            raise InputError(str(error), phase.optimizer.key) from error
 
     def finish(self) -> None:
         """Readies a model that has trained without diverging for saving."""
 
-    def metrics(self) -> dict[str, float]:
+    def metrics(self, splits: list[str] | None = None) -> dict[str, float]:
         raise NotImplementedError
 
     def written(self) -> dict[str, Any]:

@@ -59,27 +59,30 @@ class ResidualJob(Job):
     def log_names(self) -> list[str]:
         return ["loss"]
 
-    def train(self, phase: Phase, seed: int, **options: Any) -> History:
+    def compile(self, phase: Phase) -> None:
+        self.freeze(phase)
+        self._problem = Problem(self._objective, self.model.trainable_weights, owner=self.model)
+        with backend.compiler().scope(self.strategy):
+            self._problem.compile(phase.optimizer.build())
+
+    def train(self, phase: Phase, seed: int, callbacks: list[Any], **options: Any) -> History:
         def resample(step: int) -> None:
             with components.blaming(_POINTS, "points"):
                 for name, array in self._draw(seeds.derive(seed, "points", step)).items():
                     self._points[name].assign(array)
 
-        self.freeze(phase)
         every = phase.settings.resample_every
-        problem = Problem(self._objective, self.model.trainable_weights, owner=self.model)
-        with backend.compiler().scope(self.strategy):
-            problem.compile(phase.optimizer.build())
         return minimize.fit_problem(
-            problem,
+            self._problem,
             phase.settings.epochs,
             resample=resample if every else None,
             resample_every=every,
+            callbacks=callbacks,
             seed=seed,
             **options,
         )
 
-    def metrics(self) -> dict[str, float]:
+    def metrics(self, splits: list[str] | None = None) -> dict[str, float]:
         loss, terms = measure(self._objective())
         metrics = {"loss": loss} | {f"loss_{name}": value for name, value in terms.items()}
         if _REPORT in self.recipe.code:

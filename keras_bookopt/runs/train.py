@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import backend, files, seeds
-from ..errors import InputError
+from .. import backend, files
 from ..hashing import digest
 from ..recipe.loading import Recipe
 from ..training import workers
@@ -105,7 +104,7 @@ def _fill(job: Job, out: Path, began: float, verbose: bool) -> Run:
         **environment.describe(),
         "seconds": round(time.monotonic() - began, 2),
     }
-    folder.write_recipe(out, job.written())
+    folder.write_recipe(out / "recipe.yaml", job.written())
     return folder.write_result(out, result)
 
 
@@ -120,26 +119,20 @@ def _train_phases(job: Job, out: Path, log: RunLog, verbose: bool) -> list[Histo
     """A phase that has finished only loads its last checkpoint."""
     histories, settings = [], job.recipe.settings
     for log.phase, phase in enumerate(job.recipe.phases, 1):
-        callbacks: list[Any] = [*(c.build() for c in phase.callbacks.values()), log]
+        callbacks: list[Any] = [log]
         with contextlib.ExitStack() as stack:
             # The run's status and message say so already.
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", r"\w+ diverged")
             if verbose:
                 callbacks.append(stack.enter_context(ShowProgress(phase.optimizer.entry.name)))
-            try:
-                history = job.train(
-                    phase,
-                    seeds.derive(settings.seed, "phase", log.phase),
-                    callbacks=callbacks,
-                    checkpoint_dir=out / "checkpoints" / f"phase-{log.phase}",
-                    checkpoint_every=settings.checkpoint_every,
-                )
-            except InputError:
-                raise
-            except ValueError as error:
-                # What `fit` refuses is a combination that the recipe asked for.
-                raise InputError(str(error), phase.optimizer.key) from error
+            job.compile(phase)
+            history = job.run(
+                log.phase,
+                callbacks,
+                checkpoint_dir=out / "checkpoints" / f"phase-{log.phase}",
+                checkpoint_every=settings.checkpoint_every,
+            )
         histories.append(history)
         if history.status == "diverged":
             break

@@ -231,7 +231,7 @@ def _after_early_stopping(
 
 
 def _explained(failure: Diverged, run: Epochs) -> str:
-    cause = "Try a lower learning rate, `global_clipnorm`, or inputs of smaller scale."
+    cause = "Try a lower learning rate or `global_clipnorm`. `diagnose` looks for the cause."
     if not run.training.whole and (
         entry := data_checks.non_finite_entry(failure.block.batch(failure.step))
     ):

@@ -20,7 +20,7 @@ def check_name(path: Path) -> None:
         raise InputError(f"Give a file that ends in {', '.join(_SEPARATORS)}, not {path}.")
 
 
-def table_of(columns: Sequence[tuple[str, Any]], blank: np.ndarray, keep: int) -> pa.Table:
+def table_of(columns: Sequence[tuple[str, Any]], blank: Any = None, keep: int = 0) -> pa.Table:
     """A column is an array, or labels with each row's place in them.
 
     The `blank` rows get no value, except in the first `keep` columns.
@@ -28,7 +28,7 @@ def table_of(columns: Sequence[tuple[str, Any]], blank: np.ndarray, keep: int) -
     arrays = [
         pa.array(c[0]).take(c[1]) if isinstance(c, tuple) else pa.array(c) for _, c in columns
     ]
-    if blank.any():
+    if np.any(blank):
         arrays[keep:] = [pc.if_else(blank, None, array) for array in arrays[keep:]]
     return pa.table(arrays, names=[name for name, _ in columns])
 

@@ -1,0 +1,1 @@
+"""`bookopt sweep`: trains the arms of a grid, and compares them."""

@@ -1,0 +1,65 @@
+"""Draws a sweep's `curves.png`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .ranking import Entry
+
+_MOST_LINES = 20
+
+
+def draw(ranked: list[Entry], metric: str, path: Path) -> None:
+    """Each setting at its best rate: the mean over the seeds, in a band from lowest to highest."""
+    from matplotlib.figure import Figure
+
+    shown = ranked[:_MOST_LINES]
+    views = dict.fromkeys([("loss", "step"), (metric, "step"), (metric, "seconds")])
+    figure = Figure(
+        figsize=(4.1 * len(views) + 2.6, max(3.6, 0.22 * len(shown))), layout="constrained"
+    )
+    for panel, (name, axis) in zip(figure.subplots(1, len(views)), views, strict=True):
+        lines = [_curve(panel, entry, name, axis, position) for position, entry in enumerate(shown)]
+        _frame(panel, [line for line in lines if len(line)], name)
+        panel.set_title("training loss" if name == "loss" else name)
+        panel.set_xlabel("seconds, without compiling" if axis == "seconds" else axis)
+        panel.grid(alpha=0.3)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside right upper", fontsize=9
+    )
+    figure.savefig(path, dpi=90, format="png")
+
+
+def _curve(panel: Any, entry: Entry, name: str, axis: str, position: int) -> np.ndarray:
+    runs = [[(e[axis], e.get(name)) for e in arm["epochs"]] for arm in entry.arms]
+    table = np.full((len(runs), max(map(len, runs)), 2), np.nan)
+    for row, run in zip(table, runs, strict=True):
+        row[: len(run)] = np.array(run, float).reshape(-1, 2)
+    # Only as far as every seed that has any epochs went.
+    table = table[np.isfinite(table[:, :1]).all(axis=(1, 2))]
+    table = table[:, np.isfinite(table).all(axis=(0, 2))]
+    rate = f", rate {entry.learning_rate:g}" if entry.learning_rate else ""
+    label = f" {entry.label}{rate}{' (diverged)' * bool(entry.diverged)}".replace("$", r"\$")
+    color, dashes = f"C{position % 10}", "-" if position < 10 else "--"
+    x, y = table.mean(axis=0).T if table.size else (np.zeros(0), np.zeros(0))
+    panel.plot(x, y, dashes, color=color, label=label, linewidth=1.3, marker="." * (len(x) < 10))
+    if table.size:
+        panel.fill_between(
+            x, table[..., 1].min(0), table[..., 1].max(0), color=color, alpha=0.15, lw=0
+        )
+    return y
+
+
+def _frame(panel: Any, lines: list[np.ndarray], name: str) -> None:
+    """Keeps a wild start, or one arm on its way to infinity, from flattening the rest."""
+    if not lines:
+        return
+    low, high = min(map(np.min, lines)), max(map(np.max, lines))
+    if name.endswith("accuracy"):
+        low = min(np.min(line[len(line) // 5 :]) for line in lines)
+        margin = (high - low) / 10 or 0.01
+        panel.set_ylim(low - margin, high + margin)
+    elif low > 0 and high > 10 * low:
+        panel.set_yscale("log")
+        panel.set_ylim(low / 2, 2 * min(high, 1e3 * min(line[0] for line in lines)))
