@@ -9,5 +9,5 @@ sweep:
   model:
     - *plain
     - [repeat: {times: 20, layers: [dense: 64, batch_norm, sigmoid]}]
-  learning_rate: [1e-3, 3e-3, 1e-2]
+  learning_rate: [3e-4, 1e-3, 3e-3]
   seed: [0, 1, 2]

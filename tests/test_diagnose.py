@@ -98,9 +98,10 @@ def test_a_healthy_network_raises_no_alarm(name):
 
 def dense_hessian(function, w, h=1e-4):
     steps = np.eye(len(w)) * h
-    second = lambda a, b: (
-        function(w + a + b) - function(w + a - b) - function(w - a + b) + function(w - a - b)
-    )
+
+    def second(a, b):
+        return function(w + a + b) - function(w + a - b) - function(w - a + b) + function(w - a - b)
+
     return np.array([[second(a, b) for a in steps] for b in steps]) / (4 * h * h)
 
 

@@ -44,7 +44,7 @@ def replicas(strategy: None) -> int:
     return 1
 
 
-workers, noticing_losses, rounding_alike = replicas, scope, scope
+workers, noticing_losses = replicas, scope
 
 
 def is_chief(strategy: None) -> bool:

@@ -99,10 +99,7 @@ class ReplicaLoop:
         if plan not in self._functions:
             self._functions[plan] = self._traced(plan)
         bounds = tf.constant(np.array([start, stop], np.int64))
-        with (
-            tf_replicas.noticing_losses(self._strategy),
-            tf_replicas.rounding_alike(self._strategy),
-        ):
+        with tf_replicas.noticing_losses(self._strategy):
             (steps, logs, finite, backup), checksum = self._functions[plan](arrays, rows, bounds)
         own = checksum.numpy().tobytes()
         if tf_replicas.from_chief(self._strategy, own) != own:

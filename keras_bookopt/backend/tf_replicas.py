@@ -63,12 +63,9 @@ def noticing_losses(strategy: Any) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def rounding_alike(strategy: Any) -> Iterator[None]:
-    """These rewrites reorder arithmetic, and not in the same way in each replica's graph."""
+def _rounding_alike() -> Iterator[None]:
+    """For calls traced inside. These rewrites reorder arithmetic, differently on each replica."""
     rewrites = ("constant_folding", "arithmetic_optimization")
-    if strategy is None or strategy.num_replicas_in_sync == 1:
-        yield
-        return
     earlier = tf.config.optimizer.get_experimental_options()
     tf.config.optimizer.set_experimental_options(dict.fromkeys(rewrites, False))
     try:
@@ -281,6 +278,8 @@ class Replica:
             stack.enter_context(
                 keras_internals.under_strategy(self._model.optimizer, tf.distribute.get_strategy())
             )
+            if self.team:
+                stack.enter_context(_rounding_alike())
             stack.callback(tf_ops.current_team.reset, tf_ops.current_team.set(self.team))
             yield
 

@@ -39,7 +39,7 @@ def replicas(strategy: Any) -> int:
 
 
 workers, is_chief, from_chief = tf_replicas.workers, tf_replicas.is_chief, tf_replicas.from_chief
-noticing_losses, rounding_alike = tf_replicas.noticing_losses, tf_replicas.rounding_alike
+noticing_losses = tf_replicas.noticing_losses
 
 
 def loop(model: keras.Model, job: Repetition) -> Loop | ReplicaLoop:

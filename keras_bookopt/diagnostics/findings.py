@@ -294,7 +294,7 @@ def _noisy(model: keras.Model, m: Measurements) -> Finding | None:
     size = 2 ** round(math.log2(min(noise.batch_needed, 32 * m.batch_size)))
     message = (
         f"With batches of {m.batch_size}, the gradient's variance is "
-        f"{noise.batch_needed / m.batch_size:,.0f} times its squared mean; they would match at "
+        f"{noise.batch_needed / m.batch_size:,.0f} times its squared mean. They match at "
         f"about {noise.batch_needed:,.0f} rows. At this rate the noise adds about {noise.floor:.2g} "
         f"to a loss of {m.loss:.3g}."
     )

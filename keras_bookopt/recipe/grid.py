@@ -99,7 +99,11 @@ def _labels(values: list[Node]) -> list[str]:
     ]
     if max(map(len, texts)) <= _LONGEST_LABEL:
         return [re.sub(r"[{}']", "", text) for text in texts]
-    words = [dict.fromkeys(re.findall(r"[\w.+-]+", text)) for text in texts]
+    # Names tell more than numbers, so numbers are used only where the names are all alike.
+    texts = [re.sub(r"\b(repeat|times|layers|keep_prob)\b", "", text) for text in texts]
+    words = [dict.fromkeys(re.findall(r"\b[a-z]\w+", text)) for text in texts]
+    if len(set(map(frozenset, words))) < len(words):
+        words = [dict.fromkeys(re.findall(r"[\w.+-]+", text)) for text in texts]
     common = set.intersection(*map(set, words))
     short = [
         " ".join(w for w in own if w not in common)[:_LONGEST_LABEL] or "plain" for own in words

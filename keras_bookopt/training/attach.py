@@ -88,7 +88,7 @@ def _fit(model: keras.Model, *args: Any, **kwargs: Any) -> Any:
     del source
     history, callbacks = History(), keras.tree.flatten(given["callbacks"] or [])
     hooks.refuse_conflicts(callbacks, optimizer)
-    with built, backend.compiler().rounding_alike(backend.compiler().strategy_of(model)):
+    with built:
         type(model).fit(model, **given | {"callbacks": [*callbacks, _StopWithOptimizer(), history]})
     history.conclude(optimizer.outcome(), model.stop_training, max(history.epoch, default=-1) + 1)
     return history

@@ -24,6 +24,7 @@ def draw(ranked: list[Entry], metric: str, path: Path) -> None:
         _frame(panel, [line for line in lines if len(line)], name)
         panel.set_title("training loss" if name == "loss" else name)
         panel.set_xlabel("seconds, without compiling" if axis == "seconds" else axis)
+        panel.locator_params("x", nbins=5)
         panel.grid(alpha=0.3)
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(), loc="outside right upper", fontsize=9
