@@ -9,7 +9,10 @@ import harness
 
 
 def measure(epochs: int) -> None:
-    import workloads
+    import dataclasses
+
+    import on_keras
+    from workloads import WORKLOADS
 
     import keras_bookopt as bookopt
     from keras_bookopt.training.checkpoints import Checkpoints
@@ -22,8 +25,8 @@ def measure(epochs: int) -> None:
         costs.append(time.perf_counter() - began)
 
     Checkpoints.save = timed
-    workload = workloads.WORKLOADS["medium"]
-    model, data = workload.model(workloads.BOOKOPT), workload.data()
+    workload = dataclasses.replace(WORKLOADS["medium"], steps=469)
+    model, data = on_keras.model_of(workload, on_keras.BOOKOPT), workload.data()
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         bookopt.fit(model, *data, workload.batch_size, epochs, verbose=0, checkpoint_dir=folder)

@@ -10,20 +10,13 @@ import harness
 
 
 def measure(width: int) -> None:
-    import dataclasses
-
-    import keras
-    import workloads
+    import on_keras
+    from workloads import HALF, RELU, Workload, dense
 
     import keras_bookopt as bookopt
 
-    def hidden(parts: workloads.Parts) -> list[keras.Layer]:
-        return [
-            x for _ in range(2) for x in (keras.layers.Dense(width, "relu"), parts.dropout(0.5))
-        ]
-
-    workload = dataclasses.replace(workloads.WORKLOADS["wide"], hidden=hidden, rows=10_000)
-    model, data = workload.model(workloads.BOOKOPT), workload.data()
+    workload = Workload((784,), dense(width, width, then=(RELU, HALF)), 10, 100, 100)
+    model, data = on_keras.model_of(workload, on_keras.BOOKOPT), workload.data()
     start_up, began = harness.peak_mb(), time.perf_counter()
     bookopt.diagnose(model, *data).page()
     seconds, mb = time.perf_counter() - began, harness.peak_mb() - start_up

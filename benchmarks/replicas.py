@@ -1,57 +1,39 @@
-"""Steps on two CPU replicas, beside stock `fit`: python benchmarks/replicas.py [WORKLOAD ...]
+"""Steps on two CPU replicas beside stock `fit`, with Keras's batch norm synchronised.
 
-Both sides run under one `MirroredStrategy`, and Keras's batch norm is synchronised.
+`run.py` runs this.
 """
 
-import argparse
 import dataclasses
 import functools
-import time
+import sys
 
 import harness
+from harness import Race
+from workloads import WORKLOADS
+
+TARGETS = {"medium": 1, "wide": 1.3}
 
 
-def measure(name: str, contestant: str) -> None:
+def measure(name, side):
     import keras
-    import workloads
+    import on_keras
 
     import keras_bookopt as bookopt
 
-    strategy = bookopt.backend.compiler().strategies.mirrored(2)
-    workload = workloads.WORKLOADS[name]
-    x, y = (array[: 80 * workload.batch_size] for array in workload.data())
+    workload = dataclasses.replace(WORKLOADS[name], steps=30)
     synchronised = functools.partial(keras.layers.BatchNormalization, synchronized=True)
-    stock = dataclasses.replace(workloads.KERAS, batch_norm=synchronised)
-    with strategy.scope():
-        model = workload.model(stock if contestant == "keras" else workloads.BOOKOPT)
-    fit = model.fit if contestant == "keras" else functools.partial(bookopt.fit, model)
-    if contestant == "graph":
-        fit = functools.partial(fit, jit_compile=False)
-    seconds = []
-    for epochs in (1, 2):
-        began = time.perf_counter()
-        history = fit(x, y, batch_size=workload.batch_size, epochs=epochs, verbose=0)
-        seconds.append(time.perf_counter() - began)
-    loss = history.history["loss"][-1]
-    harness.report(first_epoch=seconds[0], step_us=seconds[1] / 160 * 1e6, loss=loss)
+    stock = dataclasses.replace(on_keras.KERAS, batch_norm=synchronised)
+    with bookopt.backend.compiler().strategies.mirrored(2).scope():
+        model = on_keras.model_of(workload, on_keras.BOOKOPT if side == "ours" else stock)
+    return harness.step_times(on_keras.trainer(workload, model, side == "ours"), workload.steps)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["medium", "wide"])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.measure:
-        return measure(*options.measure)
-    harness.print_header("Workload", "Speed-up", "Step, us", "First epoch, s", "Loss")
-    for name in options.workloads:
-        stock, ours = harness.in_turns(__file__, name, ("keras", "bookopt"), options.rounds)
-        pairs = harness.pairs(
-            [stock, ours], {"step_us": ",.0f", "first_epoch": ".1f", "loss": ".3f"}
-        )
-        harness.print_row(name, harness.ratio(stock, ours, "step_us"), *pairs)
+def races(rounds):
+    for name, target in TARGETS.items():
+        runs = harness.in_turns(__file__, name, {"ours": {}, "Keras on TensorFlow": {}}, rounds)
+        harness.require_same_loss(runs)
+        yield Race(f"Two replicas: {name}", runs.pop("ours"), runs, target)
 
 
 if __name__ == "__main__":
-    main()
+    harness.report(**measure(*sys.argv[2:]))

@@ -1,62 +1,66 @@
-"""Steps of `keras_bookopt.fit` beside stock `fit`: python benchmarks/steps.py [WORKLOAD ...]
+"""Adam's steps on each workload, beside every peer. `run.py` runs this."""
 
-Each side uses its own Adam, batch norm and dropout, default settings and no progress bar. The
-first epoch, which compiles, is timed apart from the two that follow.
-"""
-
-import argparse
-import functools
-import time
+import sys
 
 import harness
+import numpy as np
+from harness import Race
+from workloads import WORKLOADS
+
+TARGETS = {"small": 1.5, "medium": 2}
+
+# Tuned is `steps_per_execution` at an epoch, with oneDNN or with XLA.
+PEERS = {
+    "Keras on TensorFlow": {},
+    "Keras on TensorFlow, tuned": harness.ONE_DNN,
+    "Keras on TensorFlow, tuned with XLA": {},
+    "Keras on JAX": {"KERAS_BACKEND": "jax"},
+    "Keras on JAX, tuned": {"KERAS_BACKEND": "jax"},
+    "PyTorch": {},
+    "optax": {},
+}
 
 
-def measure(name: str, contestant: str) -> None:
-    import workloads
+def trainer(name, side):
+    workload = WORKLOADS[name]
+    if side in ("PyTorch", "optax"):
+        return __import__("on_torch" if side == "PyTorch" else "on_optax").trainer(workload)
+    import on_keras
 
-    import keras_bookopt as bookopt
-
-    workload = workloads.WORKLOADS[name]
-    x, y = workload.data()
-    if contestant == "keras":
-        fit = workload.model(workloads.KERAS).fit
-    else:
-        fit = functools.partial(bookopt.fit, workload.model(workloads.BOOKOPT))
-    seconds = []
-    for epochs in (1, 2):
-        began = time.perf_counter()
-        history = fit(x, y, batch_size=workload.batch_size, epochs=epochs, verbose=0)
-        seconds.append(time.perf_counter() - began)
-    harness.report(
-        first_epoch=seconds[0],
-        step_us=seconds[1] / (2 * -(-workload.rows // workload.batch_size)) * 1e6,
-        loss=history.history["loss"][-1],
-        data_mb=(x.nbytes + y.nbytes) / 1e6,
-    )
+    options = {"steps_per_execution": workload.steps} if "tuned" in side else {}
+    options |= {"jit_compile": True} if "XLA" in side else {}
+    ours = side.startswith("ours")
+    model = on_keras.model_of(workload, on_keras.BOOKOPT if ours else on_keras.KERAS, **options)
+    return on_keras.trainer(workload, model, ours)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["small", "medium", "wide", "conv"])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.measure:
-        return measure(*options.measure)
-    figures = {"step_us": ",.0f", "first_epoch": ".1f", "loss": ".3f", "peak_mb": ",.0f"}
-    headings = ["Step, us", "First epoch, s", "Loss", "Peak memory, MB"]
-    print("Pairs are stock / ours.\n")
-    harness.print_header("Workload", "Speed-up", *headings, "Data, MB")
-    for name in options.workloads:
-        rounds = [
-            [harness.in_new_process(__file__, name, side) for side in ("keras", "bookopt")]
-            for _ in range(options.rounds)
-        ]
-        stock, ours = zip(*rounds, strict=True)
-        pairs = harness.pairs([stock, ours], figures)
-        speedup = harness.ratio(stock, ours, "step_us")
-        harness.print_row(name, speedup, *pairs, f"{ours[0]['data_mb']:.0f}")
+def peak_operations_per_second():
+    a = np.ones((2000, 2000), np.float32)
+    return 2 * 2000**3 / min(harness.timed(lambda: a @ a)[0] for _ in range(5))
+
+
+def races(rounds):
+    peak = peak_operations_per_second()
+    for name, workload in WORKLOADS.items():
+        # XLA takes a second for each step of a convolution inside a loop.
+        slow = ("Keras on JAX, tuned", "Keras on TensorFlow, tuned with XLA") * (name == "conv")
+        sides = {"ours": {}} | {peer: env for peer, env in PEERS.items() if peer not in slow}
+        sides |= {"ours, oneDNN": harness.ONE_DNN} if name == "conv" else {}
+        runs = harness.in_turns(__file__, name, sides, rounds)
+        harness.require_same_loss(runs)
+        floor, ours = workload.operations() / peak, runs.pop("ours")
+        with_one_dnn = runs.pop("ours, oneDNN", None)
+        yield Race(f"Steps: {name}", ours, runs, TARGETS.get(name, 1.2), floor)
+        if with_one_dnn:
+            yield Race(f"Steps: {name}, oneDNN on", with_one_dnn, runs, 1.2, floor)
+        if name not in TARGETS:
+            yield Race(
+                f"Steps: {name}, default `fit`",
+                ours,
+                {"Keras on TensorFlow": runs["Keras on TensorFlow"]},
+                1.5,
+            )
 
 
 if __name__ == "__main__":
-    main()
+    harness.report(**harness.step_times(trainer(*sys.argv[2:]), WORKLOADS[sys.argv[2]].steps))

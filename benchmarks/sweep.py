@@ -1,14 +1,13 @@
-"""A sweep of 32 arms beside a loop over stock `fit`: python benchmarks/sweep.py [--rounds N]
+"""A sweep of 32 arms beside a loop over stock `fit`. `run.py` runs this.
 
 Two optimizers, four rates and four seeds, on the network, batches and 60 epochs of the `digits`
 recipe, with validation after each epoch. Compilation is timed, and importing Keras is not.
 """
 
-import argparse
 import itertools
 import statistics
+import sys
 import tempfile
-import time
 
 import harness
 
@@ -53,22 +52,14 @@ def stock() -> float:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.measure:
-        import keras_bookopt  # noqa: F401
-
-        began = time.perf_counter()
-        accuracy = stock() if options.measure[1] == "keras" else ours()
-        return harness.report(seconds=time.perf_counter() - began, accuracy=accuracy)
-    sides = harness.in_turns(__file__, "digits", ("keras", "bookopt"), options.rounds)
-    harness.print_header("Speed-up", "Seconds", "Best mean accuracy", "Peak memory, MB")
-    figures = {"seconds": ".1f", "accuracy": ".3f", "peak_mb": ",.0f"}
-    harness.print_row(harness.ratio(*sides, "seconds"), *harness.pairs(sides, figures))
+def races(rounds):
+    runs = harness.in_turns(__file__, "digits", {"ours": {}, "Keras on TensorFlow": {}}, rounds)
+    harness.require_same_loss(runs, slack=0.02)
+    yield harness.Race("A sweep of 32 arms", runs.pop("ours"), runs, 10)
 
 
 if __name__ == "__main__":
-    main()
+    import keras_bookopt  # noqa: F401
+
+    seconds, accuracy = harness.timed(ours if sys.argv[3] == "ours" else stock)
+    harness.report(seconds=[seconds], loss=1 - accuracy)

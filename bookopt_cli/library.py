@@ -1,6 +1,8 @@
 """Imports the library without TensorFlow's start-up log."""
 
+import atexit
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -33,8 +35,13 @@ def _without_stderr() -> Iterator[None]:
 def library() -> Iterator[Any]:
     """The `keras_bookopt` module. Its complaints about input end the command with status 2."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # The import makes millions of objects that live to the end, which the collector would walk.
+    gc.disable()
     with _without_stderr():
         import keras_bookopt
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
     warnings.formatwarning = lambda message, *place, **more: f"Warning: {message}\n"
     try:

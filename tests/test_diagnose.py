@@ -56,7 +56,13 @@ OURS = bookopt.optimizers
 HEALTHY = {
     "linear": (list, lambda: values(planted.noisy(1500, 5, 0.5)), OURS.SGD),
     "logistic": (list, lambda: digits(64), OURS.Momentum),
-    "relu": (lambda: [layers.Dense(64, "relu") for _ in "ab"], lambda: digits(64), OURS.Nesterov),
+    "relu": (
+        lambda: [
+            layers.Dense(64, "relu", kernel_regularizer=keras.regularizers.L2(1e-4)) for _ in "ab"
+        ],
+        lambda: digits(64),
+        OURS.Nesterov,
+    ),
     "tanh": (lambda: [layers.Dense(16, "tanh")], lambda: values(planted.smooth()), OURS.LBFGS),
     "dropout": (
         lambda: [layers.Dense(128, "relu"), bookopt.layers.Dropout(keep_prob=0.5)],
@@ -150,3 +156,18 @@ def test_a_run_that_diverges_points_to_the_command(tmp_path):
     done = python("-m", "bookopt_cli", "diagnose", run.folder)
     assert (done.returncode, "1. ill_conditioning" in done.stdout) == (0, True), done.stderr
     assert (run.folder / "diagnosis.html").read_text("utf-8").count("<img") >= 4
+
+
+def test_remedies_are_recipes_for_wrappers_and_several_phases(tmp_path):
+    x, y = planted.first_step(3)
+    np.savez(tmp_path / "data.npz", x=x, y=y)
+    dead = planted.dense(4, "relu", bias="{constant: -9}")
+    model = f"model: [bidirectional: {{layer: {{gru: 2}}}}, {dead}]\n"
+    phases = (
+        f"train: [{{optimizer: {planted.sgd(300)}, epochs: 1}}, {{optimizer: lbfgs, epochs: 1}}]"
+    )
+    findings = bookopt.diagnose(write(tmp_path, planted.ARRAYS + model + phases)).findings
+    assert {"dead_units", "ill_conditioning"} <= {finding.kind for finding in findings}
+    for finding in findings:
+        remedy = write(tmp_path, f"extends: recipe.yaml\n{finding.remedy}", "remedy.yaml")
+        assert "Phase 2: lbfgs" in bookopt.check(remedy)

@@ -83,14 +83,14 @@ def test_targets_take_the_form_that_the_loss_and_metrics_read(
 ):
     job = job_of(tmp_path, *overrides)
     assert job.model.output.shape == (None, units)
-    assert job.arrays("train")[1].shape[1:] == target_shape
+    assert job.feed("train")[1].shape[1:] == target_shape
     assert job.task.loss_component.entry.name == loss
 
 
 def test_initialize_sets_the_scale_and_the_output_bias(tmp_path):
     job = job_of(tmp_path, "data.dataset=breast_cancer", "initialize=[unit_variance, output_bias]")
     job.initialize()
-    x, y = job.arrays("train")
+    x, y = job.feed("train")
     hidden = job.model.get_layer("dense_1")(job.model.get_layer("scaling")(x))
     assert np.var(hidden) == pytest.approx(1, rel=1e-4)
     assert keras.ops.sigmoid(job.model.get_layer("output").bias).numpy() == pytest.approx(

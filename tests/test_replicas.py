@@ -107,12 +107,26 @@ def test_second_order_in_stock_fit(float64, name):
     assert_alike(build, *regression(61), epochs=3, fit=lambda m, *a, **k: m.fit(*a, **k))
 
 
-def test_minimize_on_mirrored_variables():
+@pytest.mark.parametrize("goal_replicas", [2, 0])
+def test_minimize_on_mirrored_variables(goal_replicas):
+    with scope(goal_replicas):
+        goal = keras.Variable([1.0, 1.0], trainable=False)
     with scope(2):
         w = keras.Variable([0.0, 0.0])
-    result = bookopt.minimize(lambda: keras.ops.sum((w - 3) ** 2), [w])
-    assert result.status == "converged"
-    np.testing.assert_allclose([copy.numpy() for copy in w.value.values], 3, rtol=1e-5)
+        bookopt.minimize(
+            lambda: keras.ops.sum((w - goal) ** 2), [w], bookopt.optimizers.SGD(0.1), 3
+        )
+    np.testing.assert_allclose([copy.numpy() for copy in w.value.values], 1 - 0.8**3, rtol=1e-6)
+
+
+def test_a_layer_that_mixes_rows_gets_the_whole_batch(float64):
+    def build():
+        return network(
+            bookopt.optimizers.SGD(0.1), STOCK.Lambda(lambda x: x - keras.ops.mean(x, 0))
+        )
+
+    with pytest.warns(UserWarning, match="depend on the other rows"):
+        assert_alike(build, *regression(32), seed=0, jit_compile=False)
 
 
 @pytest.mark.parametrize("ours", [True, False])

@@ -234,7 +234,7 @@ def test_a_large_batch_is_chunked_unasked_unless_rows_interact(monkeypatch):
     for extra in ([], [BatchNorm()]):
         model = bookopt.attach(network(opt.LBFGS(), *extra))
         model.fit(x, y, verbose=0)
-        sizes.append(model.train_step.chunk_size)
+        sizes.append(model.train_step.step.chunk_size)
     assert 50 < sizes[0] < 2500
     assert sizes[1] is None
 

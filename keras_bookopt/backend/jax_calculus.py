@@ -84,7 +84,3 @@ def matvec(matrix: Tensor, vector: Tensor, transposed: bool = False) -> Tensor:
 
 def solve(matrix: Tensor, vector: Tensor) -> Tensor:
     return jnp.linalg.solve(matrix, vector)
-
-
-def row(table: Tensor, index: Tensor) -> Tensor:
-    return table[index]

@@ -89,6 +89,9 @@ class Loop:
     def __call__(self, arrays: Any, rows: Tensor, start: int, stop: int) -> Outcome:
         return self.run_as(self.plan, arrays, rows, start, stop)
 
+    def compilation(self, arrays: Any, rows: Tensor) -> None:
+        """Nothing here can be left to another thread."""
+
     def run_as(self, plan: Plan, arrays: Any, rows: Tensor, start: int, stop: int) -> Outcome:
         backup = keras_internals.contents_of(self.variables)
         if plan == "xla":

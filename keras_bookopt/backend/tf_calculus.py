@@ -93,7 +93,9 @@ def stacked(row: Callable[[Tensor], Tensor], count: int, width: int, dtype: str)
 
 def shifted(matrix: Tensor, diagonal: Tensor) -> Tensor:
     """`matrix + diag(diagonal)`, with no second matrix for the diagonal."""
-    return tf.linalg.set_diag(matrix, tf.linalg.diag_part(matrix) + diagonal)
+    places = tf.range(matrix.shape[0])
+    values = tf.broadcast_to(diagonal, places.shape)
+    return tf.tensor_scatter_nd_add(matrix, tf.stack([places, places], axis=1), values)
 
 
 def _factor_name(matrix: Tensor) -> str:
@@ -125,8 +127,3 @@ def solve(matrix: Tensor, vector: Tensor) -> Tensor:
         return tf.linalg.lstsq(matrix, vector[:, None], fast=False, name=_factor_name(matrix))[:, 0]
     q, r = tf.linalg.qr(matrix, name=_factor_name(matrix))
     return tf.linalg.triangular_solve(r, tf.matmul(q, vector[:, None], True), lower=False)[:, 0]
-
-
-def row(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]` would make XLA compile again for each value of a variable behind `index`."""
-    return tf.gather(table, index)

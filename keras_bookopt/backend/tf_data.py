@@ -22,7 +22,7 @@ def leaves(nest: Any) -> list[Tensor]:
 
 
 def to_device(arrays: Any) -> Any:
-    return map_tensors(_to_device, arrays)
+    return _to_device(arrays) if isinstance(arrays, np.ndarray) else map_tensors(_to_device, arrays)
 
 
 def _to_device(array: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """Many steps in one compiled call, on TensorFlow."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -96,8 +97,18 @@ class Program:
                 parallel_iterations=1,
             )
         checked = self._watched + ([logs["loss"]] if self.guarded and "loss" in logs else [])
-        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(value)) for value in checked])
-        return end - start, logs, finite, backup
+        return end - start, logs, _all_finite(checked), backup
+
+
+def _all_finite(values: list[Tensor]) -> Tensor:
+    """The small ones are joined, because each separate test takes a while to compile."""
+    groups: dict[Any, list[Tensor]] = {}
+    for place, value in enumerate(values):
+        small = (value.shape.num_elements() or 0) < 1 << 15
+        groups.setdefault(value.dtype if small else place, []).append(tf.reshape(value, [-1]))
+    return tf.reduce_all(
+        [tf.reduce_all(tf.math.is_finite(tf.concat(g, 0))) for g in groups.values()]
+    )
 
 
 class Loop:
@@ -107,10 +118,10 @@ class Loop:
     """None lets the caller choose."""
 
     def __init__(self, job: Repetition) -> None:
-        self._job = job
+        self._job, self._called = job, False
         step = job.step
         if job.plan != "eager":
-            step = traced(job, tf_ops.may_fuse, job.plan is None)
+            step = traced(job, tf_ops.may_fuse, job.plan != "graph")
         self.plan: Plan = job.plan or tf_plan.choose(step.graph)  # type: ignore[attr-defined]
         self._program = Program(job, step)
         self.variables = self._program.variables
@@ -118,21 +129,32 @@ class Loop:
 
     def __call__(self, arrays: Any, rows: Tensor, start: int, stop: int) -> Outcome:
         """Runs the steps from `start` up to `stop`. What XLA refuses runs as a graph."""
-        if self.plan == "xla" and "xla" not in self._functions:
+        first, self._called = not self._called, True
+        if self.plan == "xla" and first:
             try:
                 return self.run_as("xla", arrays, rows, start, stop)
             except REFUSED_BY_XLA:
                 self.plan = "graph"
         return self.run_as(self.plan, arrays, rows, start, stop)
 
+    def compilation(self, arrays: Any, rows: Tensor) -> Callable[[], object] | None:
+        """What is left to do before the first step, for another thread: a call of no steps."""
+        if self.plan in self._functions:
+            return None
+        self._concrete(self.plan)
+        return functools.partial(self.run_as, self.plan, arrays, rows, 0, 0)
+
     def function(self, plan: Plan) -> Any:
         return tf.function(self._program.__call__, jit_compile=plan == "xla", autograph=False)
 
-    def run_as(self, plan: Plan, arrays: Any, rows: Tensor, start: int, stop: int) -> Outcome:
+    def _concrete(self, plan: Plan) -> Callable[..., Any]:
         if plan not in self._functions:
             self._functions[plan] = self.function(plan).get_concrete_function(*specs_of(self._job))
+        return self._functions[plan]
+
+    def run_as(self, plan: Plan, arrays: Any, rows: Tensor, start: int, stop: int) -> Outcome:
         bounds = tf.constant(np.array([start, stop], np.int64))
-        steps, logs, finite, backup = self._functions[plan](arrays, rows, bounds)
+        steps, logs, finite, backup = self._concrete(plan)(arrays, rows, bounds)
         return Outcome(int(steps.numpy()), logs, bool(finite.numpy()), backup)
 
     def restore(self, backup: list[Tensor]) -> None:

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import hashing
+from .. import hashing, keras_internals
 from . import tf_data as data
 from . import tf_loop, tf_ops, tf_plan, tf_replicas
 from .types import Outcome, Plan, Repetition, Tensor
@@ -32,7 +32,17 @@ class ReplicaLoop:
         self._programs: list[tuple[tf_replicas.Replica, tf_loop.Program]] = []
         self._on_tpu = tf_replicas.is_tpu(self._strategy)
         self.plan: Plan = "xla" if self._on_tpu else job.plan or "xla"
-        self._functions: dict[Plan, Any] = {self.plan: self._traced(self.plan)}
+        self._functions: dict[Plan, Any] = {}
+        self._probed = False
+        while not self._functions:
+            self._programs.clear()
+            with keras_internals.noting_variables() as used:
+                function = self._traced(self.plan)
+            # Each replica must get its own copy of those that only tracing has found, too.
+            known = set(map(id, self._job.variables))
+            found = [v for v in used if id(v) not in known and tf_replicas.is_distributed(v.value)]
+            self._job = self._job._replace(variables=[*self._job.variables, *found])
+            self._functions = {} if found else {self.plan: function}
         if job.plan is None and not self._on_tpu:
             graph = self._functions["xla"].graph
             self.plan = tf_plan.choose(graph) if tf_plan.uses_xla(graph) else "graph"
@@ -88,12 +98,17 @@ class ReplicaLoop:
             return replica.call(run, arrays, bounds, xla=plan == "xla" and self._whole)
 
     def __call__(self, arrays: Any, rows: Tensor, start: int, stop: int) -> Outcome:
-        if self.plan == "xla" and self._whole:
+        if self.plan == "xla" and self._whole and not self._probed:
+            # With no steps, since XLA may take one replica's program and refuse another's.
+            self._probed = True
             try:
-                return self.run_as("xla", arrays, rows, start, stop)
+                self.run_as("xla", arrays, rows, start, start)
             except tf_loop.REFUSED_BY_XLA:
                 self.plan = "graph"
         return self.run_as(self.plan, arrays, rows, start, stop)
+
+    def compilation(self, arrays: Any, rows: Tensor) -> None:
+        """Nothing here can be left to another thread."""
 
     def run_as(self, plan: Plan, arrays: Any, rows: Tensor, start: int, stop: int) -> Outcome:
         if plan not in self._functions:

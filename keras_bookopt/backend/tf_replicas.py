@@ -201,6 +201,10 @@ def copies(strategy: Any, variable: tf.Variable) -> Sequence[tf.Variable]:
     return strategy.experimental_local_results(variable)
 
 
+def is_distributed(variable: tf.Variable) -> bool:
+    return isinstance(variable, tf.distribute.DistributedValues)
+
+
 def _is_summed(variable: tf.Variable) -> bool:
     """As a metric's is. The first copy of such a variable holds all of it, and the others 0."""
     on_read = variable.synchronization == tf.VariableSynchronization.ON_READ

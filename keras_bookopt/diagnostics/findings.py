@@ -35,7 +35,7 @@ def _clipping(model: keras.Model, m: Measurements, limit: float) -> dict[str, An
 def _exploding(model: keras.Model, m: Measurements) -> Finding | None:
     remedy = lambda: text(  # noqa: E731
         "Start from weights that keep the signal's size, and clip what is left.",
-        model=hidden_layers(model, remedies.usual_start),
+        model=hidden_layers(m.layers, remedies.usual_start),
         initialize="unit_variance",
         **_clipping(model, m, 1),
     )
@@ -89,7 +89,7 @@ def _dead(model: keras.Model, m: Measurements) -> Finding | None:
     )
     remedy = text(
         "Centre each unit's input. If training killed the units, lower the learning rate too.",
-        model=hidden_layers(model, remedies.normalised),
+        model=hidden_layers(m.layers, remedies.normalised),
     )
     return Finding("dead_units", message, remedy, {"share": worst.share})
 
@@ -110,7 +110,7 @@ def _vanishing(model: keras.Model, m: Measurements) -> Finding | None:
             )
             remedy = text(
                 "Use gates that start out remembering the whole sequence.",
-                model=hidden_layers(model, remedies.gated(length)),
+                model=hidden_layers(m.layers, remedies.gated(length)),
             )
             return Finding("vanishing_gradients", message, remedy, {"fall": fall, "reach": reach})
     flows = [flow for flow in m.flows if flow.weights]
@@ -128,7 +128,7 @@ def _vanishing(model: keras.Model, m: Measurements) -> Finding | None:
         f"'{flows[-1].layer.name}' to '{first.layer.name}', so the early layers can't learn. "
         f"{overall}"
     )
-    remedy = text("Normalise each layer.", model=hidden_layers(model, remedies.normalised))
+    remedy = text("Normalise each layer.", model=hidden_layers(m.layers, remedies.normalised))
     return Finding("vanishing_gradients", message, remedy, {"fall": fall})
 
 
@@ -144,7 +144,7 @@ def _stale(model: keras.Model, m: Measurements) -> Finding | None:
     )
     remedy = text(
         "A recipe ends with exact statistics, as `recompute_batch_norm` gives our BatchNorm.",
-        model=hidden_layers(model, remedies.with_our_batch_norm),
+        model=hidden_layers(m.layers, remedies.with_our_batch_norm),
     )
     return Finding("stale_batch_norm", message, remedy, {"loss": stale, "batch_loss": fresh})
 
@@ -231,14 +231,14 @@ def _stationary(model: keras.Model, m: Measurements) -> Finding | None:
     if lowest < -notable:
         remedy = text(
             "Start from random weights of the usual size, which break the symmetry.",
-            model=hidden_layers(model, remedies.usual_start),
+            model=hidden_layers(m.layers, remedies.usual_start),
         )
         message = f"{facts}there is a way down, of curvature {lowest:.2g}, that it does not see."
         return Finding("saddle", message, remedy, evidence)
     if (flat := float(shares[values < notable].sum())) > 0.8:
         remedy = text(
             "Start where the units respond to their inputs.",
-            model=hidden_layers(model, remedies.usual_start),
+            model=hidden_layers(m.layers, remedies.usual_start),
             initialize="unit_variance",
         )
         message = f"{facts}about {flat:.0%} of all directions have no curvature either."
@@ -247,7 +247,7 @@ def _stationary(model: keras.Model, m: Measurements) -> Finding | None:
         return None
     remedy = text(
         "Wider layers have fewer bad minima. Another `seed` may also do.",
-        model=hidden_layers(model, remedies.wider),
+        model=hidden_layers(m.layers, remedies.wider),
     )
     message = f"{facts}the loss curves up, though it is not much below a constant prediction's."
     return Finding("local_minimum", message, remedy, evidence)
@@ -279,7 +279,7 @@ def _overfitting(model: keras.Model, m: Measurements) -> Finding | None:
         return None
     remedy = text(
         "Thin the network, and keep the best epoch.",
-        model=hidden_layers(model, remedies.thinned),
+        model=hidden_layers(m.layers, remedies.thinned),
         train={"early_stopping": True},
     )
     return Finding("overfitting", message, remedy, evidence)
@@ -295,7 +295,7 @@ def _noisy(model: keras.Model, m: Measurements) -> Finding | None:
     message = (
         f"With batches of {m.batch_size}, the gradient's variance is "
         f"{noise.batch_needed / m.batch_size:,.0f} times its squared mean. They match at "
-        f"about {noise.batch_needed:,.0f} rows. At this rate the noise adds about {noise.floor:.2g} "
+        f"about {noise.batch_needed:,.0f} rows. At this rate the noise adds {noise.floor:.2g} "
         f"to a loss of {m.loss:.3g}."
     )
     remedy = text("Use larger batches, or let the rate decay.", train={"batch_size": size})

@@ -118,6 +118,24 @@ def _radius(layer: keras.Layer) -> float | None:
     return float(np.abs(np.linalg.eigvals(layer.cell.recurrent_kernel.numpy())).max())
 
 
+def in_call_order(model: keras.Model, batch: Any) -> list[keras.Layer]:
+    """The layers that a recipe would list: those of the model and of any models in it."""
+
+    def outermost(layer: keras.Layer) -> list[keras.Layer]:
+        if not isinstance(layer, keras.Model):
+            return [layer]
+        return [found for child in layer.layers for found in outermost(child)]
+
+    def note(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
+        called.append(layer)
+        return call(*args, **kwargs)
+
+    called: list[keras.Layer] = []
+    with keras.StatelessScope(), _intercepting(list(set(outermost(model))), note):
+        keras_internals.call(model, keras.utils.unpack_x_y_sample_weight(batch)[0], training=False)
+    return list(dict.fromkeys(called))
+
+
 def activation_of(layer: keras.Layer) -> Any:
     if type(layer) is layers.ReLU:
         return None if layer.negative_slope else activations.relu
@@ -167,7 +185,8 @@ def score(model: keras.Model, batch: Any, batch_statistics: bool = False) -> Sco
     def averaged(output: Tensor) -> Tensor:
         return ops.broadcast_to(ops.mean(output, axis=0, keepdims=True), output.shape)
 
-    with keras.StatelessScope(collect_losses=True), _intercepting(norms, in_training):
+    state = [(variable, variable.value) for variable in model.variables]
+    with keras.StatelessScope(state, collect_losses=True), _intercepting(norms, in_training):
         prediction = keras_internals.call(model, x, training=False)
         loss, constant = (
             np.asarray(keras_internals.loss(model, x, y, p, sample_weight, False), float).item()

@@ -68,6 +68,7 @@ class Measurements:
     weight_norm: float
     input_spread: float
     """The largest root mean square of an input column, over the smallest."""
+    layers: list[keras.Layer]
     flows: list[inside.Flow]
     units: list[inside.Units]
     training: inside.Score
@@ -128,6 +129,7 @@ def measure(
         norm(g[: len(g) - bias]),
         norm(w),
         _input_spread(model, sample),
+        inside.in_call_order(model, rows_between(pool, 0, 2)),
         inside.flows(model, sample, g),
         inside.idle_units(model, sample),
         inside.score(model, sample),

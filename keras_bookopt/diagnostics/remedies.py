@@ -32,7 +32,9 @@ def text(advice: str, **keys: Any) -> str:
     lines = [f"# {advice}"]
     for key, value in keys.items():
         if isinstance(value, list):
-            lines += [f"{key}:", *(f"  - {_flow(item, outer=True)}" for item in value)]
+            lines += [f"{key}:"] * bool(value) + [
+                f"  - {_flow(item, outer=True)}" for item in value
+            ]
         else:
             lines.append(f"{key}: {_flow(value)}")
     return "\n".join(lines)
@@ -60,8 +62,11 @@ def _spec(item: Any) -> Spec:
     arguments: dict[str, Any] = {}
     for name, parameter in inspect.signature(type(item).__init__).parameters.items():
         value = config.get(name, parameter.default)
-        if isinstance(value, dict) and hasattr(inner := getattr(item, name, None), "get_config"):
-            value = _written(_spec(inner))
+        if isinstance(value, dict):
+            wrapped = getattr(item, "forward_layer", None) if name == "layer" else None
+            inner = wrapped or getattr(item, name, None)
+            usable = hasattr(inner, "get_config") and name != "backward_layer"
+            value = _written(_spec(inner)) if usable else None
         if name not in ("self", "name", "seed", "dtype") and value not in (parameter.default, None):
             plain = isinstance(value, str | int | float | dict | list | tuple)
             arguments |= {name: list(value) if isinstance(value, tuple) else value} if plain else {}
@@ -82,18 +87,13 @@ def optimizer(model: keras.Model, **arguments: Any) -> dict[str, Any]:
     return {"optimizer": {name_of(own): arguments}}
 
 
-def hidden_layers(model: keras.Model, edit: Edit) -> list[Any]:
+def hidden_layers(called: list[keras.Layer], edit: Edit) -> list[Any]:
     """The `model` key. A recipe adds the scaling and the output layer by itself."""
-    own = (layers.InputLayer, Fitted)
-    chain = [layer for layer in _outermost(model) if not isinstance(layer, own)]
-    last = max(i for i, layer in enumerate(chain) if layer.weights)
-    items = [_written(s) for layer in chain[:last] for s in edit(layer, *_spec(layer))]
-    return _with_repeats(items)
-
-
-def _outermost(layer: keras.Layer) -> list[keras.Layer]:
-    inner = layer.layers if isinstance(layer, keras.Model) else []
-    return [leaf for child in inner for leaf in _outermost(child)] or [layer]
+    chain = [layer for layer in called if not isinstance(layer, Fitted)]
+    last = max((i for i, layer in enumerate(chain) if layer.weights), default=0)
+    return _with_repeats(
+        [_written(s) for layer in chain[:last] for s in edit(layer, *_spec(layer))]
+    )
 
 
 def _with_repeats(items: list[Any]) -> list[Any]:

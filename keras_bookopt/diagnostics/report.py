@@ -111,12 +111,13 @@ def diagnose_model(
     seed: int = 0,
 ) -> Report:
     pool = as_batch(x, y, sample_weight, rows=MOST_ROWS, seed=seed)
-    if entry := data_checks.non_finite_entry(pool):
-        raise ValueError(f"`{entry[0]}` has a NaN or an infinity. Fill in or remove such values.")
     validation = None
     if validation_data is not None:
         parts = keras.utils.unpack_x_y_sample_weight(validation_data)
         validation = as_batch(*parts, rows=MOST_ROWS, seed=seed)
+    for which, batch in (("The", pool), ("The validation", validation)):
+        if batch is not None and (entry := data_checks.non_finite_entry(batch)):
+            raise ValueError(f"{which} `{entry[0]}` has a NaN or an infinity. Fill it in.")
     if initial_weights is not None and len(initial_weights) == len(model.weights):
         by_id = dict(zip(map(id, model.weights), initial_weights, strict=True))
         initial_weights = [by_id[id(weight)] for weight in model.trainable_weights]

@@ -1,5 +1,6 @@
 """The training loss as a function of flat weights, compiled. It changes nothing in the model."""
 
+import itertools
 from typing import Any
 
 import keras
@@ -16,8 +17,11 @@ def as_batch(x: Any, y: Any = None, sample_weight: Any = None, *, rows: int, see
     data = backend.compiler().data
     if not keras_internals.are_arrays((x, y, sample_weight)):
         batches: list[Any] = []
-        for batch in data.Batches(keras_internals.data_adapter(x, y, sample_weight)).iterate(1):
-            batches.append(batch)
+        source = data.Batches(keras_internals.data_adapter(x, y, sample_weight))
+        for batch in itertools.islice(source.iterate(1), rows):
+            # Of batches that are each padded to their own length, those like the first.
+            shapes = [[t.shape[1:] for t in data.leaves(b)] for b in (*batches[:1], batch)]
+            batches += [batch] * (shapes[0] == shapes[-1])
             if sum(len(data.leaves(b)[0]) for b in batches) >= rows:
                 break
         return data.concatenate(batches)
@@ -25,7 +29,12 @@ def as_batch(x: Any, y: Any = None, sample_weight: Any = None, *, rows: int, see
     if len(counts) > 1 or 0 in counts:
         raise ValueError(f"The arrays must have one number of rows, but have {sorted(counts)}.")
     chosen = np.random.default_rng(seed).permutation(counts.pop())[:rows]
-    some = data.map_tensors(lambda array: np.asarray(array)[chosen], (x, y, sample_weight))
+    some = data.map_tensors(
+        lambda array: (
+            data.take_rows(array, chosen) if ops.is_tensor(array) else np.asarray(array)[chosen]
+        ),
+        (x, y, sample_weight),
+    )
     return data.to_device(keras_internals.arrays_of(keras_internals.data_adapter(*some)))
 
 
@@ -43,6 +52,8 @@ class Surface:
     def __init__(self, model: keras.Model, example: Any) -> None:
         if not getattr(model, "compiled", False):
             raise ValueError("Call `model.compile(optimizer=..., loss=...)` first.")
+        if any(getattr(layer, "stateful", False) for layer in keras_internals.all_layers(model)):
+            raise ValueError("Stateful layers tie each batch to the last. Use a copy without them.")
         if not model.built:
             model(keras.utils.unpack_x_y_sample_weight(example)[0])
         if not model.trainable_weights:

@@ -6,15 +6,20 @@ loss and the metrics are then those of one device, whatever their masks, weights
 
 import contextlib
 import functools
+import warnings
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import ops
 
 from .. import backend, keras_internals
 from ..backend import Tensor, tensors
 from ..layers import Dropout, batch_norm, masks
+
+_undivided: "weakref.WeakSet[keras.Model]" = weakref.WeakSet()
 
 
 def rows_of(batch: Any) -> Tensor:
@@ -41,9 +46,41 @@ def part_of(batch: Any, team: Any) -> Part:
     )
 
 
+def examine(model: keras.Model, batch: Any) -> None:
+    """Tries whether the outputs of some rows are those of their parts. If not, none are divided."""
+    data = backend.compiler().data
+    x = keras.utils.unpack_x_y_sample_weight(batch)[0]
+    if model in _undivided or not data.is_dense(x) or rows_of(x) < 2:
+        return
+
+    def outputs(rows: np.ndarray) -> list[np.ndarray]:
+        with keras.StatelessScope():
+            found = keras_internals.call(model, data.take_rows(x, rows), training=False)
+        return [np.asarray(output, float) for output in data.leaves(found)]
+
+    rows = np.arange(min(rows_of(x), 8))
+    narrow = any("16" in layer.compute_dtype for layer in keras_internals.all_layers(model))
+    # Whatever a part makes the model raise, such as a stateful layer's complaint, settles it too.
+    with contextlib.suppress(Exception):
+        whole, *parts = map(outputs, (rows, rows[:1], rows[1:]))
+        joined = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+        if all(
+            a.shape == b.shape
+            and not np.abs(a - b).max() > (0.05 if narrow else 1e-3) * np.abs(a).max()
+            for a, b in zip(whole, joined, strict=True)
+        ):
+            return
+    _undivided.add(model)
+    warnings.warn(
+        f"The outputs of '{model.name}' for a row depend on the other rows, or are not one for "
+        "each row. So each replica takes the whole batch, and no speed is gained.",
+        stacklevel=4,
+    )
+
+
 def predict(model: keras.Model, x: Any, training: bool) -> Any:
     team = tensors.team()
-    if team is None or not backend.compiler().data.is_dense(x):
+    if team is None or model in _undivided or not backend.compiler().data.is_dense(x):
         return keras_internals.call(model, x, training)
     rows, part = rows_of(x), part_of(x, team)
     if part.real is not None and _adds_losses(model, part.batch, training):

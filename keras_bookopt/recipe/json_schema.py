@@ -29,8 +29,15 @@ def json_schema() -> Schema:
     }
     code = {"type": "object", "properties": {"python": {"type": "string"}}, "required": ["python"]}
     keys["model"] = {"anyOf": [keys["model"], code]}
-    for name in ("train", "metrics", "initialize"):
-        keys[name] = {"anyOf": [keys[name], keys[name]["items"]]}
+    data, phase = definitions["Data"]["properties"], definitions["Phase"]["properties"]
+    lists = [
+        (keys, "train metrics initialize"),
+        (data, "target ignore categorical"),
+        (phase, "freeze"),
+    ]
+    for section, names in lists:
+        for name in names.split():
+            section[name] = {"anyOf": [section[name], section[name]["items"]]}
     strategies = {"enum": list(definitions["Distribute"]["properties"])}
     keys["distribute"] = {"anyOf": [keys["distribute"], strategies]}
     keys["extends"] = {"type": "string", "description": "A recipe whose keys this one changes."}

@@ -161,7 +161,9 @@ class DataJob(Job):
         x = self.feed("train")[0]
         if not self._validates:
             x = np.concatenate([x, self.data.splits["val"].x])
-        recompute_batch_norm(self.model, x)
+        # Flat rows are small, and one batch that holds them all takes a single pass.
+        size = _EVALUATION_ROWS * (4 if self.data.train.x.ndim == 2 else 1)
+        recompute_batch_norm(self.model, x, size)
 
     def _reported(self) -> list[str]:
         """Validation rows that were trained on in the end are no longer reported."""

@@ -1,14 +1,18 @@
 """`bookopt diagnose`: for a model, a recipe or a run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import keras
+import yaml
 
+from ..diagnostics import remedies
 from ..diagnostics.report import Report, diagnose_model
 from ..errors import InputError
 from ..recipe.loading import Recipe
+from ..recipe.phases import Phase
 from . import folder
 from .data_job import DataJob
 from .folder import Run
@@ -66,10 +70,28 @@ def _of_recipe(subject: str | Path | Run, overrides: Sequence[str], allow_code: 
         if run and run.status != "diverged":
             job.model.optimizer.build(job.model.trainable_variables)
             job.model.load_weights(run.folder / "model.keras")
-        return diagnose_model(
+        report = diagnose_model(
             job.model,
             *job.feed("train", seed=0),
             validation_data=job.feed("val") if job.validates else None,
             batch_size=job.batch_size(phase),
             initial_weights=initial,
         )
+    if len(phases := job.recipe.phases) == 1:
+        return report
+    mended = [replace(f, remedy=_among_phases(f.remedy, phases, phase)) for f in report.findings]
+    return replace(report, findings=mended)
+
+
+def _among_phases(remedy: str, phases: list[Phase], changed: Phase) -> str:
+    """A list of phases can only be replaced whole."""
+    advice, keys = remedy.partition("\n")[0].removeprefix("# "), yaml.safe_load(remedy) or {}
+    if "train" in keys:
+        written = [phase.settings.model_dump(exclude_defaults=True) for phase in phases]
+        own = written[phases.index(changed)]
+        if isinstance(new := keys["train"].get("optimizer"), dict):
+            arguments = changed.optimizer.written_arguments() | next(iter(new.values()))
+            keys["train"]["optimizer"] = {changed.optimizer.entry.name: arguments}
+        own |= keys["train"]
+        keys["train"] = written
+    return remedies.text(advice, **keys)

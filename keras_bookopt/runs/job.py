@@ -19,6 +19,8 @@ class Job:
 
     loss_component: Component | None = None
     classes: list[Any] | None = None
+    logs: list[str]
+    """What `log_names` gave. Trying the model may move its seeds, so that is done once."""
 
     def __init__(self, recipe: Recipe, model: keras.Model) -> None:
         self.recipe, self.model = recipe, model

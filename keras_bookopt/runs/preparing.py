@@ -23,9 +23,9 @@ def prepared(recipe: Recipe, strategy: Any = None) -> Iterator[Job]:
             raise InputError("this needs TensorBoard: pip install tensorboard.", ("tensorboard",))
         with backend.compiler().scope(strategy):
             job = ResidualJob(recipe) if recipe.settings.residuals else DataJob(recipe)
-        logs = job.log_names()
+        job.logs = job.log_names()
         for phase in recipe.phases:
-            phase.check(job.model, logs)
+            phase.check(job.model, job.logs)
         yield job
 
 

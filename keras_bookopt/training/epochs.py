@@ -1,5 +1,6 @@
 """The loop over epochs: training, validation and callbacks, in Keras's order."""
 
+import concurrent.futures
 import contextlib
 import math
 from collections.abc import Callable, Container
@@ -9,7 +10,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import keras_internals
+from .. import backend, keras_internals
+from ..backend import tensors
 from ..backend.types import Plan, Step
 from . import averaging, hooks, steps
 from .runner import Runner
@@ -44,6 +46,30 @@ class _WholeEpoch:
             self.model.reset_metrics()
             logs |= _of_validation(steps.KerasStep(self.model, trains=False)(batch))
         return logs
+
+
+class _MetricReset:
+    """`model.reset_metrics()`, which can take as long as a small model's epoch.
+
+    Keras's own metrics always go back to the same values, so those are kept.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model = model
+        self._kept: list[tuple[Any, Any]] = []
+
+    def __call__(self) -> None:
+        model, variables = self._model, self._model.metrics_variables
+        if self._kept and list(map(id, variables)) == [id(v) for v, _ in self._kept]:
+            for variable, value in self._kept:
+                tensors.handle(variable).assign(value)
+            return
+        model.reset_metrics()
+        metrics = [m for outer in model.metrics for m in (outer, *getattr(outer, "metrics", ()))]
+        stock = all(type(m).reset_state.__module__.startswith("keras.") for m in metrics)
+        alone = backend.compiler().strategy_of(model) is None
+        if stock and alone and keras_internals.is_stock(model, "reset_metrics"):
+            self._kept = [(variable, variable.value * 1) for variable in variables]
 
 
 @dataclass
@@ -81,6 +107,7 @@ class Epochs:
             record=_EPOCHS_PER_CALL if self._together else 0,
             halted=self.driver.halted if self.driver else None,
         )
+        self._reset_metrics = _MetricReset(model)
         self._test_step = steps.KerasStep(model, trains=False)
         self._tester = Runner(model, self._test_step, plan=self.plan, guarded=False)
 
@@ -107,7 +134,20 @@ class Epochs:
         """Why a second-order optimizer has stopped, if it has."""
         return self.driver.outcome() if self.driver else None
 
+    def _compile_side_by_side(self) -> None:
+        """Full batches, a short one and validation each compile, mostly on a single core.
+
+        What goes wrong here does so again in the first real call, which deals with it.
+        """
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            for runner, source in ((self.trainer, self.training), (self._tester, self.validation)):
+                for block in source.kinds_of_block() if isinstance(source, Arrays) else ():
+                    if work := runner.compilation(block):
+                        pool.submit(work)
+
     def run(self, last: int) -> None:
+        if self.epoch < last and not self.model.stop_training and not self._together:
+            self._compile_side_by_side()
         while self.epoch < last and not self.model.stop_training and self._may_go_on():
             if self._together:
                 self._run_together(last)
@@ -123,11 +163,11 @@ class Epochs:
                 callback.act(self.epoch)
         if exhausted and self._periodic:
             self.model.optimizer.carry_on()
-        return self.outcome() is None
+        return self.outcome() is None and not self.model.stop_training
 
     def _run_one(self) -> None:
         if not self.step:
-            self.model.reset_metrics()
+            self._reset_metrics()
             self.callbacks.on_epoch_begin(self.epoch)
         if hooks.need_each_epoch(self._listeners):
             self.trainer.refresh()
@@ -162,11 +202,11 @@ class Epochs:
         assert self.validation is not None
         self.model.stop_evaluating = False
         self.callbacks.on_test_begin()
-        self.model.reset_metrics()
+        self._reset_metrics()
         logs = self._pass("test", self._tester, self.validation)
         if self._tester.plan == "xla" and math.isnan(logs.get("loss", 0)):
             # XLA turns some faults, such as a label out of range, into NaN. A graph names them.
-            self.model.reset_metrics()
+            self._reset_metrics()
             in_graph = Runner(self.model, self._test_step, plan="graph", guarded=False)
             self._pass("test", in_graph, self.validation)
         self.callbacks.on_test_end(logs)

@@ -1,7 +1,9 @@
 """Runs blocks of steps through compiled loops, and backs out of a step that diverges."""
 
+import contextlib
+import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -21,6 +23,18 @@ class Diverged(Exception):
 
     def __init__(self, block: Block, step: int) -> None:
         self.block, self.step = block, step
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Tracing makes many objects that stay, and each full collection walks all of TensorFlow's."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class _Loops:
@@ -69,16 +83,21 @@ class Runner:
         self._wanted_plan = plan
         self._loops = _Loops.of(model)
         self._pace = 1
+        self._recent: tuple[Any, dict[Any, Any]] = None, {}
         self.plan: Plan | None = None
         """How the first block ran."""
 
     def refresh(self) -> None:
         """Notices that a callback has frozen a layer or compiled the model again."""
-        self._loops = _Loops.of(self._model)
+        self._loops, self._recent = _Loops.of(self._model), (None, {})
 
     def variables(self, block: Block) -> list[Any]:
         """Every variable that the step uses, the model's or not."""
         return self._loop(block).variables
+
+    def compilation(self, block: Block) -> Callable[[], object] | None:
+        """Traces the block's step, and returns any work that another thread can do for it."""
+        return self._loop(block).compilation(block.data, block.rows)
 
     def run(self, block: Block, at_most: int | None = None) -> Iterator[Outcome]:
         """Yields after each compiled call, of `at_most` steps or else of a fraction of a second.
@@ -142,19 +161,26 @@ class Runner:
         raise Diverged(block, good)
 
     def _loop(self, block: Block) -> Any:
+        rows_shape = None if block.rows is None else tuple(block.rows.shape)
+        if self._recent[0] is not block.data:
+            self._recent = block.data, {}
+        if rows_shape not in self._recent[1]:
+            self._recent[1][rows_shape] = self._loop_for(block, rows_shape)
+        return self._recent[1][rows_shape]
+
+    def _loop_for(self, block: Block, rows_shape: Any) -> Any:
         compiler = backend.compiler()
         loose = block.loose_spec is not None
         spec = block.loose_spec if loose else compiler.data.spec_of(block.data)
-        rows_shape = None if block.rows is None else tuple(block.rows.shape)
         plan = "graph" if loose and self._wanted_plan != "eager" else self._wanted_plan
         key = (self._step, self._guarded, plan, rows_shape, repr(spec))
         loop = self._loops.pop(key, None)
         if loop is None:
             model = self._model
             known = keras_internals.state_of(model), self._guarded, model.metrics_variables
-            loop = compiler.loop(
-                model, Repetition(self._step, spec, rows_shape, plan, *known, **self._options)
-            )
+            job = Repetition(self._step, spec, rows_shape, plan, *known, **self._options)
+            with _without_collecting():
+                loop = compiler.loop(model, job)
         self._loops[key] = loop
         if len(self._loops) > _CACHED_LOOPS:
             del self._loops[next(iter(self._loops))]

@@ -80,6 +80,10 @@ class Arrays:
     def first_block(self) -> Block:
         return next(self.epoch(0))
 
+    def kinds_of_block(self) -> list[Block]:
+        """One of each shape, if every epoch has them all."""
+        return list(self.epoch(0)) if self.dense and self.steps == self._batches else []
+
     def epoch(self, epoch: int, joined: bool = True, skip: int = 0) -> Generator[Block, None, None]:
         """The epoch's steps after the first `skip`."""
         # Epochs shorter than the data share one pass over it, as in Keras.

@@ -124,6 +124,9 @@ def train_step_of(model: keras.Model, example: Callable[[], Any]) -> Step:
     optimizer = second_order(model)
     if isinstance(model, Problem):
         return model.step
+    compiler = backend.compiler()
+    if compiler.replicas(compiler.strategy_of(model)) > 1 and not has_own_train_step(model):
+        sharing.examine(model, example())
     if optimizer is None:
         return KerasStep(model, trains=True)
     refuse_own_train_step(model)

@@ -72,10 +72,13 @@ class DenseQuasiNewton(LineSearchOptimizer):
         p, q, s, hy = (choose(usable, vector, 0.0) for vector in (p, q, s, hy))
         factor = choose(usable, 1 / tau, 1.0)
         self._product.assign(factor * hg + p * dot(s, there.g) + q * dot(hy, there.g))
-        places = ops.arange(self.size, dtype="int32")
-        initial = choose(ops.equal(places[:, None], places), choose(usable, start, 0.0), 0.0)
-        matrix = choose(fresh, initial, self.inverse_hessian.value)
-        self.inverse_hessian.assign(factor * matrix + p[:, None] * s + q[:, None] * hy)
+        matrix = (
+            choose(fresh, 0.0, factor) * self.inverse_hessian.value
+            + p[:, None] * s
+            + q[:, None] * hy
+        )
+        diagonal = choose(fresh & usable, factor * start, 0.0)
+        self.inverse_hessian.assign(backend.calculus().shifted(matrix, diagonal))
         self._updates.assign(choose(failed, 0, self._updates + ops.cast(usable, "int32")))
 
 

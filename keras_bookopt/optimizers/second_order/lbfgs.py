@@ -19,11 +19,16 @@ def _with_row(table: Tensor, index: Tensor, row: Tensor) -> Tensor:
 
 @keras.saving.register_keras_serializable("keras_bookopt")
 class LBFGS(LineSearchOptimizer):
-    """BFGS from the last few steps alone, by the two-loop recursion (Nocedal and Wright, 7.4).
+    """BFGS from the last few steps alone, as in Nocedal and Wright's algorithm 7.4.
+
+    Its two loops are triangular solves with `R[i, j] = s_i'y_j`, for steps `i` no newer than `j`.
+    Keeping the inverse of `R` turns them into matrix products:
+
+        a = inv(R) S g,   r = H0 (g - Y'a),   d = -(r + S' inv(R)' (diag(R) a - Y r))
 
     Args:
         history_size: How many steps to remember. By default 100 for up to 20,000 weights,
-            falling to 10 from 200,000 on, so that the recursion stays cheap.
+            falling to 10 from 200,000 on, so that it stays cheap.
     """
 
     settings = ("history_size", "c1", "c2")
@@ -38,28 +43,18 @@ class LBFGS(LineSearchOptimizer):
         self._length = self.history_size or min(100, max(10, 2_000_000 // self.size))
         self._s = self.new("steps", self._length, self.size)
         self._y = self.new("gradient_changes", self._length, self.size)
-        self._rho = self.new("inverse_curvatures", self._length)
+        self._curvatures = self.new("curvatures", self._length)
+        self._inverse = self.new("inverse_of_products", self._length, self._length)
         self._scale = self.new("initial_diagonal", self.size)
         self._updates = self.new("updates", dtype="int32")
 
     def direction(self, now: Situation) -> Tensor:
-        s, y, rho = (ops.cast(table, self.dtype) for table in (self._s, self._y, self._rho))
-        row, updates = backend.calculus().row, self._updates * 1
-        kept = ops.minimum(updates, self._length)
-
-        def backwards(age: Tensor, carried: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-            q, alphas = carried
-            i = (updates - 1 - age) % self._length
-            alpha = row(rho, i) * dot(row(s, i), q)
-            return q - alpha * row(y, i), _with_row(alphas, i, alpha)
-
-        def forwards(k: Tensor, r: Tensor) -> Tensor:
-            i = (updates - kept + k) % self._length
-            return r + (row(alphas, i) - row(rho, i) * dot(row(y, i), r)) * row(s, i)
-
-        q, alphas = ops.fori_loop(0, kept, backwards, (now.here.g, ops.zeros_like(rho)))
-        product = ops.fori_loop(0, kept, forwards, self._scale * q)
-        return choose(updates > 0, -product, steepest_descent(now))
+        times, g = backend.calculus().matvec, now.here.g
+        s, y, inverse = (table.value for table in (self._s, self._y, self._inverse))
+        a = times(inverse, times(s, g))
+        r = self._scale * (g - times(y, a, transposed=True))
+        c = times(inverse, self._curvatures * a - times(y, r), transposed=True)
+        return choose(self._updates > 0, -r - times(s, c, transposed=True), steepest_descent(now))
 
     def learn(self, now: Situation, control: Any, state: Any, there: Point, failed: Tensor) -> None:
         s, y = there.w - now.here.w, there.g - now.here.g
@@ -69,8 +64,18 @@ class LBFGS(LineSearchOptimizer):
         usable = (ys > 0) & finite(rho, scale)
         # An unusable pair is kept with no weight, which is cheaper than a branch around the tables.
         i = self._updates % self._length
-        for table, row in ((self._s, s), (self._y, y), (self._rho, rho)):
+        for table, row in ((self._s, s), (self._y, y), (self._curvatures, ys)):
             table.assign(_with_row(table.value, i, choose(usable, row, 0.0)))
+        # The oldest pair's row and column go, and the new pair's column comes.
+        times, new = (
+            backend.calculus().matvec,
+            ops.equal(ops.arange(self._length, dtype="int32"), i),
+        )
+        kept = choose(new[:, None] | new | ops.equal(self._updates, 0), 0.0, self._inverse.value)
+        column = choose(new, rho, -rho * times(kept, times(self._s.value, y)))
+        self._inverse.assign(
+            choose(new, choose(usable & finite(column), column, 0.0)[:, None], kept)
+        )
         self._scale.assign(choose(usable, scale, self._scale * 1))
         counts = usable | (self._updates > 0)
         self._updates.assign(choose(failed | ~counts, 0, self._updates + 1))

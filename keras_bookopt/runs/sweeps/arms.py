@@ -64,7 +64,6 @@ class Trainer:
         if self._setting != (setting := setting_of(recipe)):
             with prepared(recipe, self._strategy) as job:
                 job.initialize()
-                self._logs = job.log_names()
                 if isinstance(job, DataJob) and not job.validates:
                     raise InputError("a sweep chooses on validation rows, so keep some.", ("data",))
             self._job, self._setting = job, setting
@@ -76,7 +75,7 @@ class Trainer:
                     raise InputError(
                         "a sweep keeps its validation rows.", (*phase.key, "early_stopping")
                     )
-                phase.check(self._job.model, self._logs)
+                phase.check(self._job.model, self._job.logs)
         return self._job.written(), self._sha256
 
     def train(self) -> dict[str, Any]:
