@@ -64,7 +64,7 @@ def test_images_fit_any_first_layer(tmp_path, model, weights):
     x = np.random.default_rng(0).integers(0, 256, (20, 6, 6), np.uint8)
     np.savez(tmp_path / "a.npz", x=x, y=np.ones((20, 2)))
     job = job_of(tmp_path, "task=regression", f"data.arrays={tmp_path}/a.npz", f"model={model}")
-    assert job.model.count_params() == weights
+    assert sum(np.prod(w.shape) for w in job.model.trainable_weights) == weights
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from helpers import FIRST_ORDER, SECOND_ORDER, network, regression
 
 import keras_bookopt as bookopt
 from keras_bookopt import keras_internals
-from keras_bookopt.backend import tf_data, tf_loop, tf_plan, tf_replicas, tf_strategies
+from keras_bookopt.backend import tf_data, tf_loop, tf_plan, tf_strategies, tf_team
 from keras_bookopt.backend.types import Repetition
 from keras_bookopt.training import steps
 
@@ -73,8 +73,8 @@ def test_a_padded_batch_has_static_shapes_and_the_tpus_sums(monkeypatch):
     _, job = repetition(bookopt.optimizers.Adam())
     strategy = mock.Mock(num_replicas_in_sync=4)
     strategy.extended.worker_devices = [f"/device:TPU:{i}" for i in range(4)]
-    monkeypatch.setattr(tf_replicas, "is_tpu", lambda _: True)
-    team = tf_replicas.Team(strategy, tf.constant(3), leads=True)
+    monkeypatch.setattr(tf_team, "is_tpu", lambda _: True)
+    team = tf_team.Team(strategy, tf.constant(3), leads=True)
     graph = tf_loop.traced(job, bookopt.backend.tensors.current_team, team).graph
     sums = [op.outputs[0] for op in graph.get_operations() if op.type == "CrossReplicaSum"]
     assert sums

@@ -52,12 +52,7 @@ def jacobian(function: Callable[[list[Tensor]], Tensor], inputs: list[Tensor]) -
 def trace(function: Callable[..., Any], *example: Any) -> Traced:
     if tf.executing_eagerly():
         return Traced(function, None)
-
-    def in_stretches(*arguments: Any) -> Any:
-        with tf_ops.in_stretches():
-            return function(*arguments)
-
-    traced = tf.function(in_stretches, autograph=False).get_concrete_function(*example)
+    traced = tf.function(function, autograph=False).get_concrete_function(*example)
     random = any(op.startswith(tf_plan.STATEFUL_RANDOM) for op in tf_plan.operations(traced.graph))
     return Traced(traced, tf_plan.variables_of(traced), random)
 

@@ -1,6 +1,5 @@
 """Replicas, sparse gradients and fusion on TensorFlow."""
 
-import contextlib
 import contextvars
 from collections.abc import Callable
 from typing import Any
@@ -13,19 +12,13 @@ from .types import Rows, Tensor
 may_fuse = contextvars.ContextVar("may_fuse", default=False)
 """Set while a step is traced that is allowed to use XLA."""
 
-between_sums: contextvars.ContextVar[str | None] = contextvars.ContextVar("xla", default=None)
-"""While a replica's step is traced: whether XLA is to compile the "update", or "all" it can."""
+between_sums = contextvars.ContextVar("between_sums", default=False)
+"""Set while a replica's step is traced that may use XLA where it has no sums."""
 
 current_team: contextvars.ContextVar[Any] = contextvars.ContextVar("team", default=None)
 shared_among: contextvars.ContextVar[Any] = contextvars.ContextVar("shared_among", default=None)
 
 _WORTH_FUSING = 1 << 19
-
-
-def in_stretches() -> Any:
-    """A context whose operations XLA may compile, in as many pieces as the sums leave."""
-    whole = between_sums.get() == "all"
-    return tf.xla.experimental.jit_scope() if whole else contextlib.nullcontext()
 
 
 def in_one_piece(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -30,8 +30,8 @@ def operations(graph: tf.Graph) -> set[str]:
 
 
 def uses_xla(graph: tf.Graph) -> bool:
-    marks = ("_XlaMustCompile", "_XlaCompile")
-    return any(mark in node.attr and node.attr[mark].b for node in _nodes(graph) for mark in marks)
+    mark = "_XlaMustCompile"
+    return any(mark in node.attr and node.attr[mark].b for node in _nodes(graph))
 
 
 def variables_of(function: tf.types.experimental.ConcreteFunction) -> list[tf.Variable]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from .. import hashing, keras_internals
 from . import tf_data as data
-from . import tf_loop, tf_ops, tf_plan, tf_replicas
+from . import tf_loop, tf_ops, tf_plan, tf_replicas, tf_team
 from .types import Outcome, Plan, Repetition, Tensor
 
 # A call hands the replicas the rows of at most so many steps and bytes.
@@ -18,7 +18,7 @@ _MOST_BYTES = 16 << 20
 
 
 class ReplicaLoop:
-    """As `tf_loop.Loop`. XLA compiles what lies between the sums, or on a TPU all of it."""
+    """As `tf_loop.Loop`. Of a step with sums XLA compiles only the update, except on a TPU."""
 
     def __init__(self, model: keras.Model, strategy: Any, job: Repetition) -> None:
         if job.plan == "eager":
@@ -30,7 +30,7 @@ class ReplicaLoop:
             fitting = _MOST_BYTES // max(data.size_in_bytes(tf_loop.batch_spec_of(job)), 1)
             self.steps_per_call = max(1, min(job.rows_shape[0], fitting, _MOST_STEPS))
         self._programs: list[tuple[tf_replicas.Replica, tf_loop.Program]] = []
-        self._on_tpu = tf_replicas.is_tpu(self._strategy)
+        self._on_tpu = tf_team.is_tpu(self._strategy)
         self.plan: Plan = "xla" if self._on_tpu else job.plan or "xla"
         self._functions: dict[Plan, Any] = {}
         self._probed = False
@@ -43,11 +43,12 @@ class ReplicaLoop:
             found = [v for v in used if id(v) not in known and tf_replicas.is_distributed(v.value)]
             self._job = self._job._replace(variables=[*self._job.variables, *found])
             self._functions = {} if found else {self.plan: function}
-        if job.plan is None and not self._on_tpu:
+        if self.plan == "xla" and not self._on_tpu:
             graph = self._functions["xla"].graph
-            self.plan = tf_plan.choose(graph) if tf_plan.uses_xla(graph) else "graph"
             if not tf_plan.uses_xla(graph):
-                self._functions["graph"] = self._functions["xla"]
+                self.plan, self._functions = "graph", {"graph": self._functions["xla"]}
+            elif self._whole and job.plan is None:
+                self.plan = tf_plan.choose(graph)
         replica, program = self._programs[0]
         self.variables = list(map(replica.origin, program.variables))
         self._guarded = list(map(replica.origin, program.guarded))
@@ -62,7 +63,7 @@ class ReplicaLoop:
             rows = tf.gather(rows, tf.minimum(steps, rows.shape[0] - 1))
             arrays, bounds = data.take_rows(arrays, tf.reshape(rows, [-1])), bounds - bounds[0]
         checksum = 0
-        if tf_replicas.workers(self._strategy) > 1:
+        if tf_team.workers(self._strategy) > 1:
             checksum = hashing.fingerprint([bounds, *filter(data.is_numeric, data.leaves(arrays))])
         # A TPU takes and gives only tensors, and by default it makes their shapes dynamic.
         given = data.leaves(arrays)
@@ -78,10 +79,8 @@ class ReplicaLoop:
     def _on_replica(self, plan: Plan, arrays: Any, bounds: Tensor) -> Any:
         job, replica = self._job, tf_replicas.Replica(self._model, self._job.variables)
         with replica.alone():
-            # On CPU, many small pieces are slow to compile, and no faster than a graph to run.
-            share = "update" if job.plan is None and tf_plan.on_cpu() else "all"
             pieces = plan == "xla" and replica.team is not None and not self._on_tpu
-            step = tf_loop.traced(job, tf_ops.between_sums, share if pieces else None)
+            step = tf_loop.traced(job, tf_ops.between_sums, pieces)
             self._whole = not (
                 self._on_tpu or "CollectiveReduceV2" in tf_plan.operations(step.graph)
             )
@@ -114,12 +113,11 @@ class ReplicaLoop:
         if plan not in self._functions:
             self._functions[plan] = self._traced(plan)
         bounds = tf.constant(np.array([start, stop], np.int64))
-        with tf_replicas.noticing_losses(self._strategy):
+        with tf_team.noticing_losses(self._strategy):
             (steps, logs, finite, backup), checksum = self._functions[plan](arrays, rows, bounds)
-        own = checksum.numpy().tobytes()
-        if tf_replicas.from_chief(self._strategy, own) != own:
+        if not tf_team.all_have(self._strategy, int(checksum)):
             raise ValueError(
-                "This worker's batches are not the chief's. Give every worker all the data, in one "
+                "The workers' batches are not the same. Give every worker all the data, in one "
                 "order: seed any `shuffle`, and do not shard. Each takes its own part of a batch."
             )
         return Outcome(int(steps.numpy()), logs, bool(finite.numpy()), backup)

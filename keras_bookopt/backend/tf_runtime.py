@@ -14,9 +14,20 @@ from . import tf_streams as streams
 from .tf_loop import Loop
 from .tf_replica_loop import ReplicaLoop
 from .tf_replicas import read, write
+from .tf_team import from_chief, is_chief, noticing_losses, workers
 from .types import Logs, Repetition, cores
 
-__all__ = ["data", "read", "strategies", "streams", "write"]
+__all__ = [
+    "data",
+    "from_chief",
+    "is_chief",
+    "noticing_losses",
+    "read",
+    "strategies",
+    "streams",
+    "workers",
+    "write",
+]
 
 
 def strategy_of(model: keras.Model) -> Any:
@@ -36,10 +47,6 @@ def scope(strategy: Any) -> Any:
 
 def replicas(strategy: Any) -> int:
     return 1 if strategy is None else strategy.num_replicas_in_sync
-
-
-workers, is_chief, from_chief = tf_replicas.workers, tf_replicas.is_chief, tf_replicas.from_chief
-noticing_losses = tf_replicas.noticing_losses
 
 
 def loop(model: keras.Model, job: Repetition) -> Loop | ReplicaLoop:

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .tf_replicas import LEAST_PATIENCE
+from .tf_team import LEAST_PATIENCE
 
 
 def mirrored(devices: int | list[str] | None = None) -> Any:

@@ -43,7 +43,7 @@ def text(advice: str, **keys: Any) -> str:
 def _flow(value: Any, outer: bool = False) -> str:
     written = yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=1 << 20)
     written = written.strip()[1:-1]
-    return written[1:-1] if outer and isinstance(value, dict) else written
+    return written[1:-1] if outer and isinstance(value, dict) and len(value) == 1 else written
 
 
 def rounded(number: float) -> float:

@@ -1,5 +1,6 @@
 """A job that fits a model to data."""
 
+import math
 from typing import Any
 
 import keras
@@ -132,6 +133,9 @@ class DataJob(Job):
             if self.recipe.dtype == "mixed_float16":
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
             self.model.compile(optimizer, self.task.loss(), metrics=self.task.metrics())
+
+    def steps_per_epoch(self, phase: Phase) -> int:
+        return math.ceil(self.data.sizes["train"] / self.batch_size(phase))
 
     def batch_size(self, phase: Phase) -> int:
         size = phase.settings.batch_size

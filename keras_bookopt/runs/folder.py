@@ -164,7 +164,11 @@ def _refuse_another_run(
         raise InputError(f"{folder} holds a run on other data or code. Choose another --out.")
 
 
-def write_result(folder: Path, result: dict[str, Any]) -> Run:
+def finite(metrics: dict[str, float]) -> dict[str, float | None]:
     """JSON has no NaN, so a metric that is not finite is null."""
-    metrics = {name: x if math.isfinite(x) else None for name, x in result["metrics"].items()}
-    return Run(folder, write_json(folder / "result.json", result | {"metrics": metrics}))
+    return {name: x if math.isfinite(x) else None for name, x in metrics.items()}
+
+
+def write_result(folder: Path, result: dict[str, Any]) -> Run:
+    content = result | {"metrics": finite(result["metrics"])}
+    return Run(folder, write_json(folder / "result.json", content))

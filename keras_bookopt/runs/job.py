@@ -53,6 +53,9 @@ class Job:
     def initialize(self) -> None:
         """Sets the initial weights that depend on data."""
 
+    def steps_per_epoch(self, phase: Phase) -> int:
+        return 1
+
     def compile(self, phase: Phase) -> None:
         raise NotImplementedError
 

@@ -10,10 +10,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import backend, keras_internals
-from ..backend import tensors
+from .. import keras_internals
 from ..backend.types import Plan, Step
 from . import averaging, hooks, steps
+from .metric_reset import MetricReset
 from .runner import Runner
 from .sources import Arrays, Block, Source
 
@@ -46,30 +46,6 @@ class _WholeEpoch:
             self.model.reset_metrics()
             logs |= _of_validation(steps.KerasStep(self.model, trains=False)(batch))
         return logs
-
-
-class _MetricReset:
-    """`model.reset_metrics()`, which can take as long as a small model's epoch.
-
-    Keras's own metrics always go back to the same values, so those are kept.
-    """
-
-    def __init__(self, model: keras.Model) -> None:
-        self._model = model
-        self._kept: list[tuple[Any, Any]] = []
-
-    def __call__(self) -> None:
-        model, variables = self._model, self._model.metrics_variables
-        if self._kept and list(map(id, variables)) == [id(v) for v, _ in self._kept]:
-            for variable, value in self._kept:
-                tensors.handle(variable).assign(value)
-            return
-        model.reset_metrics()
-        metrics = [m for outer in model.metrics for m in (outer, *getattr(outer, "metrics", ()))]
-        stock = all(type(m).reset_state.__module__.startswith("keras.") for m in metrics)
-        alone = backend.compiler().strategy_of(model) is None
-        if stock and alone and keras_internals.is_stock(model, "reset_metrics"):
-            self._kept = [(variable, variable.value * 1) for variable in variables]
 
 
 @dataclass
@@ -107,7 +83,7 @@ class Epochs:
             record=_EPOCHS_PER_CALL if self._together else 0,
             halted=self.driver.halted if self.driver else None,
         )
-        self._reset_metrics = _MetricReset(model)
+        self._reset_metrics = MetricReset(model)
         self._test_step = steps.KerasStep(model, trains=False)
         self._tester = Runner(model, self._test_step, plan=self.plan, guarded=False)
 

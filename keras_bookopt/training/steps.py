@@ -49,8 +49,7 @@ class KerasStep:
 
         if trains and (weights := model.trainable_weights):
             scaled = model.optimizer.scale_loss
-            with tensors.in_stretches():
-                value, gradients = backend.calculus().variable_gradients(loss, weights, scaled)
+            value, gradients = backend.calculus().variable_gradients(loss, weights, scaled)
             # In one exchange with the gradients, which a loss scaler thus sees summed.
             total, *sums = team.all_reduce("SUM", [value, *gradients])
             value = total / team.size

@@ -14,8 +14,8 @@ from ...hashing import digest
 from ...precision import precision
 from ...recipe.loading import Recipe
 from ...recipe.phases import Phase
-from ...training.history import History
 from ...training.hooks import Passive
+from .. import folder
 from ..data_job import DataJob
 from ..job import Job
 from ..preparing import prepared
@@ -86,20 +86,18 @@ class Trainer:
             warnings.filterwarnings("ignore", r"\w+ diverged")
             for number, phase in enumerate(recipe.phases, 1):
                 job, clock = self._ready(number, phase, values), _Clock()
-                history: History = job.run(number, [clock])
+                history = job.run(number, [clock])
                 for _, logs in history.records:
-                    steps, seconds = (
-                        steps + (history.params["steps"] or 1),
-                        seconds + clock.seconds_per_epoch(),
-                    )
-                    epochs.append({"step": steps, "seconds": seconds, **logs})
+                    steps += job.steps_per_epoch(phase)
+                    seconds += clock.seconds_per_epoch()
+                    epochs.append({"step": steps, "seconds": seconds, **folder.finite(logs)})
                 if history.status == "diverged":
                     return {"status": "diverged", "metrics": {}, "epochs": epochs}
                 values = _values(job.model.variables) if number < len(recipe.phases) else []
             job.finish()
             return {
                 "status": history.status,
-                "metrics": job.metrics(["val"]),
+                "metrics": folder.finite(job.metrics(["val"])),
                 "weights_sha256": digest(job.model.get_weights()),
                 "epochs": epochs,
             }
