@@ -2,9 +2,9 @@
 task: regression
 data: {python: chapter.py:cliffs}
 train:
-  optimizer: {sgd: {learning_rate: 0.05}}
+  optimizer: {sgd: {learning_rate: 0.02}}
   batch_size: 8
   epochs: 20
 sweep:
-  train.optimizer.sgd.global_clipnorm: [null, 0.1]
+  train.optimizer.sgd.global_clipnorm: [null, 0.3]
   seed: [0, 1, 2, 3]
