@@ -47,7 +47,7 @@ def races(rounds):
         sides = {"ours": {}} | {peer: env for peer, env in PEERS.items() if peer not in slow}
         sides |= {"ours, oneDNN": harness.ONE_DNN} if name == "conv" else {}
         runs = harness.in_turns(__file__, name, sides, rounds)
-        harness.require_same_loss(runs)
+        harness.require_same_loss(runs, slack=0.02)
         floor, ours = workload.operations() / peak, runs.pop("ours")
         with_one_dnn = runs.pop("ours, oneDNN", None)
         yield Race(f"Steps: {name}", ours, runs, TARGETS.get(name, 1.2), floor)

@@ -2,7 +2,7 @@
 task: regression
 data: {python: chapter.py:cliffs}
 train:
-  optimizer: {sgd: {learning_rate: 0.02}}
+  optimizer: {sgd: {learning_rate: 0.03}}
   batch_size: 8
   epochs: 20
 sweep:

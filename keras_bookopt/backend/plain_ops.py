@@ -51,9 +51,5 @@ def add_rows(variable: Any, rows: Rows) -> None:
     )
 
 
-def fusing() -> bool:
-    return True
-
-
 def fused(function: Callable[..., Any], *arguments: Tensor) -> Any:
     return function(*arguments)

@@ -121,7 +121,7 @@ class Loop:
         self._job, self._called = job, False
         step = job.step
         if job.plan != "eager":
-            step = traced(job, tf_ops.may_fuse, job.plan != "graph")
+            step = traced(job, tf_ops.may_fuse, job.plan is None)
         self.plan: Plan = job.plan or tf_plan.choose(step.graph)  # type: ignore[attr-defined]
         self._program = Program(job, step)
         self.variables = self._program.variables

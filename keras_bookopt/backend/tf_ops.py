@@ -28,11 +28,6 @@ def in_one_piece(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def fusing() -> bool:
-    """Whether XLA is likely to compile the calling code."""
-    return may_fuse.get()
-
-
 def fused(function: Callable[..., Any], *arguments: Tensor) -> Any:
     """Calls a pure function, under XLA if its first argument is large and the step allows it.
 

@@ -150,14 +150,16 @@ class FirstOrderOptimizer(OptimizerInternals):
         self.calls.assign_add(ops.cast(finite, self.calls.dtype) if skips else 1)
 
     def _prepared(self, gradient: Tensor, weight: Any) -> Tensor | Rows:
-        """The unscaled gradient in the weight's dtype, by rows if that is quicker."""
+        """The unscaled gradient in the weight's dtype, by rows if no other row would change."""
         self.slots_of(weight)
-        needs_all = (
-            self.gradient_accumulation_steps or self.use_ema or weight.constraint is not None
+        every_row_changes = (
+            not self.rests_without_gradient
+            or self.gradient_accumulation_steps
+            or self.use_ema
+            or self.decays(weight)
+            or weight.constraint is not None
         )
-        # Where every row changes, XLA does best with one dense pass.
-        rests = self.rests_without_gradient and not self.decays(weight)
-        rows = None if needs_all or (tensors.fusing() and not rests) else tensors.as_rows(gradient)
+        rows = None if every_row_changes else tensors.as_rows(gradient)
         values = rows.values if rows else tensors.to_dense(gradient)
         values = ops.convert_to_tensor(values, _dtype(weight))
         if self.loss_scale_factor is not None:
@@ -186,17 +188,16 @@ class FirstOrderOptimizer(OptimizerInternals):
         for weight, gradient, g in zip(weights, gradients, clipped, strict=True):
             slots = self.slots_of(weight)
             own = {name: ops.cast(value, _dtype(weight)) for name, value in scalars.items()}
-            corrections: Assignments = []
             if isinstance(gradient, Rows):
-                # Every row takes the step of a zero gradient, and the given ones make up the rest.
                 old = [tensors.read_rows(slot, gradient.indices) for slot in slots]
-                given, g = self.rule(g, *old, **own), ops.zeros((), g.dtype)
-                gaps = (a - b for a, b in zip(given, self.rule(g, *old, **own), strict=True))
-                rows = [gradient._replace(values=gap) for gap in gaps]
-                corrections += zip([weight, *slots], rows, strict=True)
-                if self.rests_without_gradient and not self.decays(weight):
-                    assignments += corrections
-                    continue
+                change, *new = self.rule(g, *old, **own)
+                changes = [
+                    change,
+                    *(after - before for before, after in zip(old, new, strict=True)),
+                ]
+                rows = [gradient._replace(values=c) for c in changes]
+                assignments += zip([weight, *slots], rows, strict=True)
+                continue
             change, *new = self.rule(g, *map(_read, slots), **own)
             w = _read(weight)
             if self.decays(weight):
@@ -208,7 +209,7 @@ class FirstOrderOptimizer(OptimizerInternals):
                 average = averages[self.position_of(weight)]
                 w, mean = self._averaged(w, _read(average), step)
                 assignments.append((average, mean))
-            assignments += [*zip([weight, *slots], [w, *new], strict=True), *corrections]
+            assignments += zip([weight, *slots], [w, *new], strict=True)
         return assignments
 
     def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:

@@ -8,6 +8,7 @@ import numpy as np
 from .ranking import Entry
 
 _MOST_LINES = 20
+_MOST_BANDS = 6
 
 
 def draw(ranked: list[Entry], metric: str, path: Path) -> None:
@@ -20,11 +21,18 @@ def draw(ranked: list[Entry], metric: str, path: Path) -> None:
         figsize=(4.1 * len(views) + 2.6, max(3.6, 0.22 * len(shown))), layout="constrained"
     )
     for panel, (name, axis) in zip(figure.subplots(1, len(views)), views, strict=True):
-        lines = [_curve(panel, entry, name, axis, position) for position, entry in enumerate(shown)]
+        lines = [
+            _curve(panel, entry, name, axis, position, len(shown) <= _MOST_BANDS)
+            for position, entry in enumerate(shown)
+        ]
         _frame(panel, [line for line in lines if len(line)], name)
         panel.set_title("training loss" if name == "loss" else name)
         panel.set_xlabel("seconds, without compiling" if axis == "seconds" else axis)
-        panel.locator_params("x", nbins=5)
+        ends = [line.get_xdata()[-1] for line in panel.lines if len(line.get_xdata())]
+        if ends and max(ends) > 20 * min(ends) > 0:
+            panel.set_xscale("log")
+        else:
+            panel.locator_params("x", nbins=5)
         panel.grid(alpha=0.3)
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(), loc="outside right upper", fontsize=9
@@ -32,7 +40,7 @@ def draw(ranked: list[Entry], metric: str, path: Path) -> None:
     figure.savefig(path, dpi=90, format="png")
 
 
-def _curve(panel: Any, entry: Entry, name: str, axis: str, position: int) -> np.ndarray:
+def _curve(panel: Any, entry: Entry, name: str, axis: str, position: int, band: bool) -> np.ndarray:
     runs = [[(e[axis], e.get(name)) for e in arm["epochs"]] for arm in entry.arms]
     table = np.full((len(runs), max(map(len, runs)), 2), np.nan)
     for row, run in zip(table, runs, strict=True):
@@ -45,7 +53,7 @@ def _curve(panel: Any, entry: Entry, name: str, axis: str, position: int) -> np.
     color, dashes = f"C{position % 10}", "-" if position < 10 else "--"
     x, y = table.mean(axis=0).T if table.size else (np.zeros(0), np.zeros(0))
     panel.plot(x, y, dashes, color=color, label=label, linewidth=1.3, marker="." * (len(x) < 10))
-    if table.size:
+    if table.size and band:
         panel.fill_between(
             x, table[..., 1].min(0), table[..., 1].max(0), color=color, alpha=0.15, lw=0
         )
