@@ -66,7 +66,7 @@ def report(**figures: Any) -> None:
 
 
 def require_same_loss(runs: dict[str, list[Run]], slack: float = 0) -> None:
-    """Within a quarter and `slack`, since the sides draw their own initial weights, rows and masks."""
+    """Within a quarter and `slack`, since each side draws its own weights, rows and masks."""
     losses = {side: own[0]["loss"] for side, own in runs.items()}
     if not max(losses.values()) <= 1.25 * min(losses.values()) + slack:
         raise SystemExit(f"The sides do not train alike: {losses}")

@@ -16,6 +16,7 @@ from harness import Race
 MAX_STEPS = 50_000
 PATIENCE = 40
 CHECK_EVERY = 50
+GLUED = "L-BFGS-B on a `tf.function`"
 
 # A title, the problem, the goal, our optimizer, its peers and the target.
 RACES = [
@@ -51,6 +52,7 @@ RACES = [
         ["optimistix LM", "SciPy TRF"],
         1.5,
     ),
+    ("`LBFGS` to 1e-6, as Keras users do it", "regression", 1e-6, "LBFGS", [GLUED], 2),
 ]
 
 
@@ -260,6 +262,38 @@ def on_scipy(p, name):
     yield p.pieces(found.x)
 
 
+def on_tf_function(p, name):
+    """SciPy with its default of 10 stored steps, and its tolerances off."""
+    import scipy.optimize
+    import tensorflow as tf
+
+    @tf.function
+    def both(flat):
+        with tf.GradientTape() as tape:
+            tape.watch(flat)
+            parts = zip(tf.split(flat, [w.size for w in p.weights]), p.weights, strict=True)
+            w = [tf.reshape(part, like.shape) for part, like in parts]
+            loss = tf.reduce_mean((p.network(w, tf.constant(p.x), tf.tanh) - p.y) ** 2)
+        return loss, tape.gradient(loss, flat)
+
+    def stop(intermediate_result):
+        if intermediate_result.fun <= p.goal or time.perf_counter() > deadline:
+            raise StopIteration
+
+    yield None
+    deadline = time.perf_counter() + PATIENCE
+    options = {"ftol": 0, "gtol": 0, "maxiter": MAX_STEPS, "maxfun": MAX_STEPS}
+    found = scipy.optimize.minimize(
+        lambda flat: [t.numpy() for t in both(flat)],
+        p.flat(),
+        method="L-BFGS-B",
+        jac=True,
+        callback=stop,
+        options=options,
+    )
+    yield p.pieces(found.x)
+
+
 def on_torch(p, name):
     import torch
 
@@ -288,6 +322,7 @@ def measure(problem, goal, side):
         "optax": on_optax,
         "SciPy": on_scipy,
         "PyTorch": on_torch,
+        GLUED: on_tf_function,
     }
     progress = next((run for word, run in runners.items() if word in side), ours)(p, side)
     next(progress)
