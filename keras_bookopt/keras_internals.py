@@ -1,4 +1,4 @@
-"""Every private Keras name that the package relies on.
+"""Every private Keras or TensorFlow name that the package relies on.
 
 `tox -e oldest` runs the tests that reach these on the oldest Keras that we declare.
 """
@@ -165,6 +165,11 @@ def is_stock(model: keras.Model, method: str) -> bool:
     return getattr(getattr(model, method), "__func__", None) is getattr(keras.Model, method)
 
 
+def all_metrics(model: keras.Model) -> list[keras.Metric]:
+    """With those inside the container that `compile` makes."""
+    return [m for outer in model.metrics for m in (outer, *getattr(outer, "metrics", ()))]
+
+
 def requested_metrics(model: keras.Model) -> list[Any]:
     """The names, functions and objects given to `compile` as metrics, built or not."""
     compiled = model._compile_metrics
@@ -304,3 +309,36 @@ def carry_over(old: Tensor, new: Tensor, change: Callable[[Tensor], Tensor], log
         set_keras_mask(new, change(keras.ops.cast(mask, "float32")) > 0)
     if hasattr(old, "_keras_logits"):
         new._keras_logits = change(old._keras_logits) if logits is None else logits
+
+
+@contextlib.contextmanager
+def without_strategy() -> Iterator[None]:
+    """Hides the current `tf.distribute` strategy from this thread."""
+    from tensorflow.python.distribute import distribute_lib
+
+    distribute_lib._push_per_thread_mode(distribute_lib._get_default_replica_mode())
+    try:
+        yield
+    finally:
+        distribute_lib._pop_per_thread_mode()
+
+
+def collective_timeout(strategy: Any) -> float:
+    """The seconds given to a strategy in its `CommunicationOptions`, or 0."""
+    options = getattr(strategy.extended, "_communication_options", None)
+    return getattr(options, "timeout_seconds", 0) or 0
+
+
+def replica_view(variable: Any) -> Any:
+    """A TPU traces one program for all replicas, in which `handle` is each one's own copy."""
+    from tensorflow.python.ops import resource_variable_ops
+
+    return resource_variable_ops.BaseResourceVariable(
+        trainable=variable.trainable,
+        shape=variable.shape,
+        dtype=variable.dtype,
+        handle=variable.handle,
+        unique_id=variable._unique_id,
+        handle_name=variable.name.partition(":")[0],
+        in_graph_mode=False,
+    )

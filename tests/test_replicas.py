@@ -193,7 +193,9 @@ def test_an_optimizer_from_outside_the_scope_is_refused():
 
 @pytest.mark.internals
 def test_the_tpus_way_to_its_variables_works_on_cpu(float64, monkeypatch):
-    monkeypatch.setattr(tf_replicas.Replica, "own_copy", lambda _, v: tf_replicas.view(v))
+    monkeypatch.setattr(
+        tf_replicas.Replica, "own_copy", lambda _, v: bookopt.keras_internals.replica_view(v)
+    )
     build = lambda: noisy(bookopt.optimizers.Adam(epsilon=1e-3), outputs=3)  # noqa: E731
     assert_alike(build, *classification(12), batch_size=6, seed=0)
 

@@ -12,8 +12,6 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.distribute import distribute_lib
-from tensorflow.python.ops import resource_variable_ops
 
 from .. import keras_internals
 from . import tf_data, tf_ops
@@ -62,19 +60,6 @@ def write(variable: tf.Variable, value: Any) -> None:
         copy.assign(tf.zeros_like(value) if position and _is_summed(variable) else value)
 
 
-def view(variable: tf.Variable) -> tf.Variable:
-    """A TPU traces one program for all replicas, in which `handle` is each one's own copy."""
-    return resource_variable_ops.BaseResourceVariable(
-        trainable=variable.trainable,
-        shape=variable.shape,
-        dtype=variable.dtype,
-        handle=variable.handle,
-        unique_id=variable._unique_id,
-        handle_name=variable.name.partition(":")[0],
-        in_graph_mode=False,
-    )
-
-
 class Replica:
     """The calling replica of `strategy.run`."""
 
@@ -98,7 +83,7 @@ class Replica:
 
     def own_copy(self, variable: tf.Variable) -> tf.Variable:
         if is_tpu(self._strategy):
-            return view(variable)
+            return keras_internals.replica_view(variable)
         return copies(self._strategy, variable)[self._place]
 
     def origin(self, variable: tf.Variable) -> tf.Variable:
@@ -112,8 +97,7 @@ class Replica:
         if self.team is None and self._strategy.num_replicas_in_sync > 1:
             self.team = Team(self._strategy, self._id, leads=not self._place)
         with contextlib.ExitStack() as stack:
-            distribute_lib._push_per_thread_mode(distribute_lib._get_default_replica_mode())
-            stack.callback(distribute_lib._pop_per_thread_mode)
+            stack.enter_context(keras_internals.without_strategy())
             stack.enter_context(keras_internals.holding(self._variables, self._own))
             stack.enter_context(
                 keras_internals.under_strategy(self._model.optimizer, tf.distribute.get_strategy())

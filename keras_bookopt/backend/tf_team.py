@@ -79,10 +79,8 @@ def _collective_sum(value: Tensor, size: int, group: int, key: int, timeout: flo
 
 
 def _timeout(strategy: Any) -> float:
-    options = getattr(strategy.extended, "_communication_options", None)
-    return max(getattr(options, "timeout_seconds", 0) or 0, LEAST_PATIENCE) * (
-        workers(strategy) > 1
-    )
+    patience = max(keras_internals.collective_timeout(strategy), LEAST_PATIENCE)
+    return patience if workers(strategy) > 1 else 0
 
 
 @dataclass

@@ -76,7 +76,9 @@ class EarlyStopping(keras.callbacks.Callback):
             self.model, "test_step"
         ):
             return
-        names = [m.name for m in self._metrics() if m.name != "compile_metrics"]
+        names = [
+            m.name for m in keras_internals.all_metrics(self.model) if m.name != "compile_metrics"
+        ]
         for metric in keras_internals.requested_metrics(self.model):
             names.append(getattr(metric, "name", None) or getattr(metric, "__name__", metric))
         # With several outputs, each name gets an output's name in front.
@@ -119,9 +121,6 @@ class EarlyStopping(keras.callbacks.Callback):
         optimizer = self.model.optimizer
         return [*self.model.variables, *(optimizer.variables if optimizer else [])]
 
-    def _metrics(self) -> list[keras.Metric]:
-        return [m for outer in self.model.metrics for m in (outer, *getattr(outer, "metrics", ()))]
-
     def _score(self, logs: dict[str, float]) -> list[float] | None:
         """Lower is better. None in an epoch without validation."""
         accuracies = [n for n in logs if n.startswith("val_") and n.endswith(("accuracy", "_acc"))]
@@ -137,7 +136,7 @@ class EarlyStopping(keras.callbacks.Callback):
             return 1 if self.mode == "min" else -1
         if name.endswith(("accuracy", "_acc", "loss")):
             return 1 if name.endswith("loss") else -1
-        for metric in self._metrics():
+        for metric in keras_internals.all_metrics(self.model):
             direction = keras_internals.direction_of(metric)
             if metric.name == name.removeprefix("val_") and direction:
                 return 1 if direction == "down" else -1

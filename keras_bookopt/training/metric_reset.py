@@ -25,7 +25,7 @@ class MetricReset:
                 tensors.handle(variable).assign(value)
             return
         model.reset_metrics()
-        metrics = [m for outer in model.metrics for m in (outer, *getattr(outer, "metrics", ()))]
+        metrics = keras_internals.all_metrics(model)
         stock = all(type(m).reset_state.__module__.startswith("keras.") for m in metrics)
         alone = backend.compiler().strategy_of(model) is None
         if stock and alone and keras_internals.is_stock(model, "reset_metrics"):
