@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 
+from . import xla_flags
 from .types import Rows, Tensor
 
 if TYPE_CHECKING or keras.config.backend() == "tensorflow":
     from . import tf_ops as tensors
+
+    xla_flags.stop_unrolling()
 else:
     from . import plain_ops as tensors
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import ops
 
-from .types import Rows, Tensor
+from .types import Increment, Rows, Tensor
 
 
 def team() -> Any:
@@ -41,14 +41,8 @@ def as_rows(gradient: Tensor) -> Rows | None:
     return None
 
 
-def read_rows(variable: Any, indices: Tensor) -> Tensor:
-    return ops.take(variable, indices, axis=0)
-
-
-def add_rows(variable: Any, rows: Rows) -> None:
-    variable.assign(
-        ops.scatter_update(variable, rows.indices[:, None], rows.values, reduction="add")
-    )
+def add(variable: Any, increment: Increment) -> None:
+    variable.assign_add(increment.values)
 
 
 def fused(function: Callable[..., Any], *arguments: Tensor) -> Any:

@@ -31,7 +31,8 @@ def traced(job: Repetition, setting: Any, value: Any) -> Any:
     token = setting.set(value)
     try:
         step = tf.function(lambda batch: job.step(batch), autograph=False)
-        return step.get_concrete_function(batch_spec_of(job))
+        with tf_ops.with_plain_tanh():
+            return step.get_concrete_function(batch_spec_of(job))
     finally:
         setting.reset(token)
 
@@ -106,9 +107,9 @@ def _all_finite(values: list[Tensor]) -> Tensor:
     for place, value in enumerate(values):
         small = (value.shape.num_elements() or 0) < 1 << 15
         groups.setdefault(value.dtype if small else place, []).append(tf.reshape(value, [-1]))
-    return tf.reduce_all(
-        [tf.reduce_all(tf.math.is_finite(tf.concat(g, 0))) for g in groups.values()]
-    )
+    # Sums compile and run several times as fast as reductions of booleans.
+    sums = [tf.cast(tf.reduce_sum(tf.concat(g, 0) * 0), tf.float32) for g in groups.values()]
+    return tf.equal(sum(sums), 0)
 
 
 class Loop:

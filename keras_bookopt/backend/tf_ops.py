@@ -1,13 +1,14 @@
 """Replicas, sparse gradients and fusion on TensorFlow."""
 
+import contextlib
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from .types import Rows, Tensor
+from .types import Increment, Rows, Tensor
 
 may_fuse = contextvars.ContextVar("may_fuse", default=False)
 """Set while a step is traced that is allowed to use XLA."""
@@ -40,6 +41,25 @@ def fused(function: Callable[..., Any], *arguments: Tensor) -> Any:
     ):
         function = tf.function(function, jit_compile=True, autograph=False)
     return function(*arguments)
+
+
+@contextlib.contextmanager
+def with_plain_tanh() -> Iterator[None]:
+    """Differentiates `tanh` as `1 - y * y` in float64 too, as JAX and PyTorch do.
+
+    TensorFlow 2.22 goes through `exp(-2 |x|)` there. That adds half to the cost of a small
+    network's step, and makes the third derivative 0 at 0, where it is -2.
+    """
+    stock = tf.math.tanh
+
+    def tanh(x: Any, name: str | None = None) -> Tensor:
+        return tf.raw_ops.Tanh(x=x, name=name) if isinstance(x, tf.Tensor) else stock(x, name)
+
+    tf.tanh = tf.math.tanh = tf.nn.tanh = tanh
+    try:
+        yield
+    finally:
+        tf.tanh = tf.math.tanh = tf.nn.tanh = stock
 
 
 def team() -> Any:
@@ -95,13 +115,11 @@ def as_rows(gradient: Tensor) -> Rows | None:
     """A sparse gradient with its repeated rows summed; None for a dense one."""
     if not isinstance(gradient, tf.IndexedSlices):
         return None
-    # `tf.unique` would give a shape that depends on the data, which XLA compiles badly.
-    count = tf.size(gradient.indices)
-    order = tf.argsort(gradient.indices)
-    indices = tf.gather(gradient.indices, order)
-    first_of_kind = tf.searchsorted(indices, indices)
-    values = tf.math.unsorted_segment_sum(tf.gather(gradient.values, order), first_of_kind, count)
-    return Rows(indices, values)
+    # XLA compiles `tf.unique` badly, sorts slowly, and searches a sorted list in quadratic time.
+    indices, count = gradient.indices, tf.size(gradient.indices)
+    places = tf.math.unsorted_segment_min(tf.range(count), indices, gradient.dense_shape[0])
+    first = tf.gather(places, indices)
+    return Rows(indices, tf.math.unsorted_segment_sum(gradient.values, first, count))
 
 
 def handle(variable: Any) -> tf.Variable:
@@ -114,9 +132,12 @@ def read_rows(variable: Any, indices: Tensor) -> Tensor:
     return tf.gather(handle(variable), indices)
 
 
-def add_rows(variable: Any, rows: Rows) -> None:
-    """Adds to some rows of a variable without touching the others."""
-    handle(variable).scatter_add(tf.IndexedSlices(rows.values, rows.indices))
+def add(variable: Any, increment: Increment) -> None:
+    """In place, where Keras's `assign_add` would make a new array."""
+    if increment.indices is None:
+        handle(variable).assign_add(increment.values)
+    else:
+        handle(variable).scatter_add(tf.IndexedSlices(increment.values, increment.indices))
 
 
 def words_of(value: Tensor) -> Tensor:

@@ -20,6 +20,13 @@ class Rows(NamedTuple):
     values: Tensor
 
 
+class Increment(NamedTuple):
+    """What to add to a variable, or to some of its rows."""
+
+    values: Tensor
+    indices: Tensor = None
+
+
 Plan: TypeAlias = Literal["xla", "graph", "eager"]
 """How steps run: compiled by XLA, as a TensorFlow graph, or operation by operation."""
 

@@ -10,11 +10,9 @@ import keras
 
 from .. import backend, keras_internals
 from ..backend.types import Outcome, Plan, Repetition, Step
+from .pace import Pace
 from .sources import Block
 
-# Calls last about this long, so that progress shows and Ctrl-C is heard. The number of steps
-# in a call has no effect on the result.
-_SECONDS_PER_CALL = 0.25
 _CACHED_LOOPS = 16
 
 
@@ -82,7 +80,6 @@ class Runner:
         self._model, self._step, self._guarded, self._options = model, step, guarded, options
         self._wanted_plan = plan
         self._loops = _Loops.of(model)
-        self._pace = 1
         self._recent: tuple[Any, dict[Any, Any]] = None, {}
         self.plan: Plan | None = None
         """How the first block ran."""
@@ -105,10 +102,9 @@ class Runner:
         Raises:
             Diverged: After yielding the steps before the one that diverged.
         """
-        loop = self._loop(block)
-        start = block.start
+        (loop, pace), start = self._paced_loop(block), block.start
         while start < block.stop:
-            count = at_most or loop.steps_per_call or self._pace
+            count = at_most or loop.steps_per_call or pace.next(block.stop - start)
             stop = min(block.stop, start + min(count, loop.steps_per_call or count))
             began = time.perf_counter()
             outcome = loop(block.data, block.rows, start, stop)
@@ -116,10 +112,7 @@ class Runner:
             if not outcome.finite:
                 loop.restore(outcome.backup)
                 yield from self._up_to_divergence(loop, block.part(start, start + outcome.steps))
-            if outcome.steps == self._pace:
-                speedup = _SECONDS_PER_CALL / (time.perf_counter() - began)
-                self._pace = max(1, int(self._pace * min(speedup, 32)))
-                self._pace = min(self._pace, self._options.get("record") or self._pace)
+            pace.note(outcome.steps, time.perf_counter() - began)
             # The backup is as large as the model and its optimizer: let it go before the next.
             outcome = outcome._replace(backup=[])
             if outcome.steps:
@@ -161,6 +154,9 @@ class Runner:
         raise Diverged(block, good)
 
     def _loop(self, block: Block) -> Any:
+        return self._paced_loop(block)[0]
+
+    def _paced_loop(self, block: Block) -> tuple[Any, Pace]:
         rows_shape = None if block.rows is None else tuple(block.rows.shape)
         if self._recent[0] is not block.data:
             self._recent = block.data, {}
@@ -168,20 +164,21 @@ class Runner:
             self._recent[1][rows_shape] = self._loop_for(block, rows_shape)
         return self._recent[1][rows_shape]
 
-    def _loop_for(self, block: Block, rows_shape: Any) -> Any:
+    def _loop_for(self, block: Block, rows_shape: Any) -> tuple[Any, Pace]:
         compiler = backend.compiler()
         loose = block.loose_spec is not None
         spec = block.loose_spec if loose else compiler.data.spec_of(block.data)
         plan = "graph" if loose and self._wanted_plan != "eager" else self._wanted_plan
         key = (self._step, self._guarded, plan, rows_shape, repr(spec))
-        loop = self._loops.pop(key, None)
-        if loop is None:
+        paced = self._loops.pop(key, None)
+        if paced is None:
             model = self._model
             known = keras_internals.state_of(model), self._guarded, model.metrics_variables
             job = Repetition(self._step, spec, rows_shape, plan, *known, **self._options)
             with _without_collecting():
                 loop = compiler.loop(model, job)
-        self._loops[key] = loop
+            paced = loop, Pace(loop.variables, job.record)
+        self._loops[key] = paced
         if len(self._loops) > _CACHED_LOOPS:
             del self._loops[next(iter(self._loops))]
-        return loop
+        return paced

@@ -9,12 +9,13 @@ from keras import ops
 
 from ... import checks, schedules
 from ...backend import Rows, Tensor, tensors
+from ...backend.types import Increment
 from ...keras_internals import OptimizerInternals, moving_averages, rate_setting
 from . import clipping
 
 Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
 Scalars = dict[str, Tensor]
-Assignments = list[tuple[Any, Tensor]]
+Assignments = list[tuple[Any, Tensor | Increment]]
 
 _LOSS_SCALER_VARIABLES = 4
 
@@ -25,6 +26,16 @@ def _dtype(variable: Any) -> str:
 
 def _read(variable: Any) -> Tensor:
     return ops.cast(variable, variable.dtype) if ops.is_tensor(variable) else variable.value
+
+
+def _only_if(condition: Tensor, assignments: Assignments) -> Assignments:
+    """A select: JAX allows no assignment in a branch, and tf.distribute none to aggregate."""
+    return [
+        (variable, value._replace(values=ops.where(condition, value.values, 0)))
+        if isinstance(value, Increment)
+        else (variable, ops.where(condition, value, _read(variable)))
+        for variable, value in assignments
+    ]
 
 
 class FirstOrderOptimizer(OptimizerInternals):
@@ -141,10 +152,10 @@ class FirstOrderOptimizer(OptimizerInternals):
             assignments = update(gradients, weights)
             if skips:
                 finite = ops.all(ops.stack([ops.all(ops.isfinite(g)) for g in gradients]))
-                assignments = [(v, ops.where(finite, new, _read(v))) for v, new in assignments]
+                assignments = _only_if(finite, assignments)
             for variable, value in assignments:
-                if isinstance(value, Rows):
-                    tensors.add_rows(variable, value)
+                if isinstance(value, Increment):
+                    tensors.add(variable, value)
                 else:
                     variable.assign(value)
         self.calls.assign_add(ops.cast(finite, self.calls.dtype) if skips else 1)
@@ -155,9 +166,7 @@ class FirstOrderOptimizer(OptimizerInternals):
         every_row_changes = (
             not self.rests_without_gradient
             or self.gradient_accumulation_steps
-            or self.use_ema
-            or self.decays(weight)
-            or weight.constraint is not None
+            or not self._follows_the_rule_alone(weight)
         )
         rows = None if every_row_changes else tensors.as_rows(gradient)
         values = rows.values if rows else tensors.to_dense(gradient)
@@ -166,15 +175,16 @@ class FirstOrderOptimizer(OptimizerInternals):
             values = values / self.loss_scale_factor
         return rows._replace(values=values) if rows else values
 
+    def _follows_the_rule_alone(self, weight: Any) -> bool:
+        return not (self.use_ema or self.decays(weight) or weight.constraint is not None)
+
     def _accumulate(self, gradients: list[Tensor], weights: list[Any]) -> Assignments:
         batches = self.gradient_accumulation_steps
         accumulators = [self.accumulator_of(w) for w in weights]
         totals = [_read(a) + g for a, g in zip(accumulators, gradients, strict=True)]
         due = ops.equal((self.calls + 1) % batches, 0)
-        # A select, not a branch: JAX allows no assignment in a branch, and tf.distribute none
-        # that it has to aggregate.
         updated = self._update([total / batches for total in totals], weights)
-        return [(v, ops.where(due, value, _read(v))) for v, value in updated] + [
+        return _only_if(due, updated) + [
             (a, ops.where(due, ops.zeros_like(total), total))
             for a, total in zip(accumulators, totals, strict=True)
         ]
@@ -195,10 +205,14 @@ class FirstOrderOptimizer(OptimizerInternals):
                     change,
                     *(after - before for before, after in zip(old, new, strict=True)),
                 ]
-                rows = [gradient._replace(values=c) for c in changes]
+                rows = [Increment(c, gradient.indices) for c in changes]
                 assignments += zip([weight, *slots], rows, strict=True)
                 continue
             change, *new = self.rule(g, *map(_read, slots), **own)
+            assignments += zip(slots, new, strict=True)
+            if self._follows_the_rule_alone(weight):
+                assignments.append((weight, Increment(change)))
+                continue
             w = _read(weight)
             if self.decays(weight):
                 w = w - w * (own["lr"] * self.weight_decay)
@@ -209,7 +223,7 @@ class FirstOrderOptimizer(OptimizerInternals):
                 average = averages[self.position_of(weight)]
                 w, mean = self._averaged(w, _read(average), step)
                 assignments.append((average, mean))
-            assignments += zip([weight, *slots], [w, *new], strict=True)
+            assignments.append((weight, w))
         return assignments
 
     def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
