@@ -11,6 +11,10 @@ from .types import Plan
 
 # Inside a loop on CPU, XLA runs these up to 26 times slower than TensorFlow's own kernels.
 _SLOW_ON_CPU = ("Conv2D", "Conv3D", "DepthwiseConv2d", "MaxPool", "AvgPool")
+_SLOW_ON_CPU += ("ResizeBilinearGrad", "Bucketize", "LowerBound", "UpperBound")
+
+# The gradient by a recurrent layer's input. XLA refuses it, or takes time quadratic in the length.
+_REFUSED = ("TensorListLength",)
 
 # XLA takes seconds to compile a large factorisation, and then runs it slower. They get this name.
 LARGE_FACTOR = "large_factor"
@@ -20,8 +24,17 @@ STATEFUL_RANDOM = ("Random", "TruncatedNormal", "Multinomial")
 _CHANGED_BY_XLA = ("Assert", "CheckNumerics", "Print", *STATEFUL_RANDOM)
 
 
-def _nodes(graph: tf.Graph) -> list[Any]:
-    definition = graph.as_graph_def()
+# On CPU, XLA draws about so many random numbers in the time that a graph spends on one node.
+# TensorFlow's own kernel draws them ten times as fast.
+_DRAWS_PER_NODE = 64
+_SEEDED = ("StatelessRandom", "StatelessTruncatedNormal")
+
+# Going back through a layer that returns sequences, XLA copies them whole at each time step.
+_LONG_SEQUENCE = 1 << 18
+
+
+def _nodes(graph: tf.Graph, with_shapes: bool = False) -> list[Any]:
+    definition = graph.as_graph_def(add_shapes=with_shapes)
     return [*definition.node, *(n for f in definition.library.function for n in f.node_def)]
 
 
@@ -44,12 +57,30 @@ def on_cpu() -> bool:
     return all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
 
 
+def _output_size(graph: tf.Graph, kinds: tuple[str, ...]) -> int:
+    """How many numbers the operations of some kinds give together."""
+    return sum(
+        tf.TensorShape(shape).num_elements() or 0
+        for node in _nodes(graph, with_shapes=True)
+        if node.op.startswith(kinds)
+        for shape in node.attr["_output_shapes"].list.shape
+    )
+
+
+def _slower_by_xla_on_cpu(graph: tf.Graph, nodes: list[Any]) -> bool:
+    def has(*kinds: str) -> bool:
+        return any(node.op.startswith(kinds) for node in nodes)
+
+    return (
+        has(*_SLOW_ON_CPU)
+        or any(node.op == "Conv" or LARGE_FACTOR in node.name for node in nodes)
+        or (has(*_SEEDED) and _output_size(graph, _SEEDED) > _DRAWS_PER_NODE * len(nodes))
+        or (has("TensorListPopBack") and _output_size(graph, ("TensorListStack",)) > _LONG_SEQUENCE)
+    )
+
+
 def choose(graph: tf.Graph) -> Plan:
-    cpu = on_cpu()
-    avoided = _CHANGED_BY_XLA + (_SLOW_ON_CPU if cpu else ())
-    for node in _nodes(graph):
-        if node.op.startswith(avoided) or (
-            cpu and (node.op == "Conv" or LARGE_FACTOR in node.name)
-        ):
-            return "graph"
-    return "xla"
+    nodes = _nodes(graph)
+    if any(node.op.startswith(_CHANGED_BY_XLA + _REFUSED) for node in nodes):
+        return "graph"
+    return "graph" if on_cpu() and _slower_by_xla_on_cpu(graph, nodes) else "xla"
