@@ -15,11 +15,18 @@ def word(value: int) -> Tensor:
     return ops.convert_to_tensor(np.uint32(value))
 
 
+def fold(h: Tensor) -> Tensor:
+    return h ^ ops.right_shift(h, word(16))
+
+
+def scramble(h: Tensor) -> Tensor:
+    h = h * word(0x85EBCA6B)
+    return (h ^ ops.right_shift(h, word(13))) * word(0xC2B2AE35)
+
+
 def mix(h: Tensor) -> Tensor:
     """The 32-bit finalizer of Austin Appleby's MurmurHash3, a bijection on uint32."""
-    h = (h ^ ops.right_shift(h, word(16))) * word(0x85EBCA6B)
-    h = (h ^ ops.right_shift(h, word(13))) * word(0xC2B2AE35)
-    return h ^ ops.right_shift(h, word(16))
+    return fold(scramble(fold(h)))
 
 
 def fingerprint(values: list[Tensor]) -> Tensor:

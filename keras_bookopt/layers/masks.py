@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from keras import ops
 
 from ..backend import Tensor, tensors
-from ..hashing import mix, word
+from ..hashing import fold, mix, scramble, word
 
 _part: contextvars.ContextVar[tuple[Tensor, Tensor]] = contextvars.ContextVar(
     "part", default=(None, None)
@@ -51,5 +51,6 @@ def keep_mask(
     row_words = mix(ops.cast(ops.arange(rows, dtype="int32") + start, "uint32") + stream)
     column_stream = mix(stream + word(0x7F4A7C15))
     column_words = mix(ops.cast(ops.arange(columns, dtype="int32"), "uint32") + column_stream)
-    words = mix(ops.expand_dims(row_words, 1) ^ ops.expand_dims(column_words, 0))
+    # `mix` in half the passes: its first fold is linear, and its last leaves the high bits alone.
+    words = scramble(ops.expand_dims(fold(row_words), 1) ^ ops.expand_dims(fold(column_words), 0))
     return words < word(min(round(keep_prob * 2**32), 2**32 - 1))

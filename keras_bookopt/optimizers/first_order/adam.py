@@ -38,6 +38,10 @@ class WithMoments(FirstOrderOptimizer):
             return ops.ones((), self.scalar_dtype)
         return -1 / ops.expm1(ops.cast(step + 1, self.scalar_dtype) * math.log(beta))
 
+    def root_of_bias(self, step: Tensor) -> Tensor:
+        """`sqrt(1 - beta_2^t)`. Scaling both sides of the fraction by it spares a pass over `r`."""
+        return ops.rsqrt(self.correction(self.beta_2, step))
+
 
 @keras.saving.register_keras_serializable("keras_bookopt")
 class Adam(WithMoments):
@@ -63,15 +67,15 @@ class Adam(WithMoments):
     def scalars(self, step: Tensor) -> Scalars:
         return super().scalars(step) | {
             "c1": self.correction(self.beta_1, step),
-            "c2": self.correction(self.beta_2, step),
+            "root": self.root_of_bias(step),
         }
 
     def rule(
-        self, g: Tensor, s: Tensor, r: Tensor, *, lr: Tensor, c1: Tensor, c2: Tensor
+        self, g: Tensor, s: Tensor, r: Tensor, *, lr: Tensor, c1: Tensor, root: Tensor
     ) -> tuple[Tensor, ...]:
         s = moving_average(s, g, self.beta_1)
         r = moving_average(r, g * g, self.beta_2)
-        return -lr * c1 * s / (ops.sqrt(c2 * r) + self.epsilon), s, r
+        return -lr * c1 * root * s / (ops.sqrt(r) + root * self.epsilon), s, r
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
@@ -123,7 +127,7 @@ class Nadam(WithMoments):
             "m": m,
             "next_m": next_m,
             "p": self._product * m,
-            "c2": self.correction(self.beta_2, step),
+            "root": self.root_of_bias(step),
         }
 
     def shared_state(self, scalars: Scalars) -> Assignments:
@@ -139,9 +143,10 @@ class Nadam(WithMoments):
         m: Tensor,
         next_m: Tensor,
         p: Tensor,
-        c2: Tensor,
+        root: Tensor,
     ) -> tuple[Tensor, ...]:
         s = moving_average(s, g, self.beta_1)
         r = moving_average(r, g * g, self.beta_2)
-        ahead = next_m / (1 - p * next_m) * s + (1 - m) / (1 - p) * g
-        return -lr * ahead / (ops.sqrt(c2 * r) + self.epsilon), s, r
+        rate = -lr * root
+        ahead = rate * next_m / (1 - p * next_m) * s + rate * (1 - m) / (1 - p) * g
+        return ahead / (ops.sqrt(r) + root * self.epsilon), s, r
