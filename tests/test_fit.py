@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_bookopt as bookopt
+from keras_bookopt.backend import tf_plan
 from keras_bookopt.layers import BatchNorm, Dropout
 from keras_bookopt.optimizers import SGD, Adam
 
@@ -201,6 +202,30 @@ def test_batches_of_ever_new_lengths_share_one_graph():
     assert len({str(shape) for shape in traces}) < 7
 
 
+def test_many_lengths_of_several_inputs_share_calls_and_train_as_in_stock_fit():
+    rng = np.random.default_rng(0)
+
+    def batch(rows, length):
+        inputs = {"ids": rng.integers(0, 9, (rows, length)), "more": rng.normal(size=(rows, 2))}
+        return inputs, rng.normal(size=(rows, 1)), rng.random(rows)
+
+    batches = [batch(*rng.integers(1, 12, 2)) for _ in range(150)]
+
+    def build():
+        ids, more = keras.Input((None,), dtype="int64", name="ids"), keras.Input((2,), name="more")
+        words = keras.layers.GlobalAveragePooling1D()(keras.layers.Embedding(9, 3)(ids))
+        output = keras.layers.Dense(1)(keras.layers.Concatenate()([words, more]))
+        model = keras.Model({"ids": ids, "more": more}, output)
+        model.compile(SGD(), "mse")
+        return model
+
+    specs = {"ids": tf.TensorSpec([None, None], tf.int64), "more": tf.TensorSpec([None, 2])}
+    specs = specs, tf.TensorSpec([None, 1]), tf.TensorSpec([None])
+    data = tf.data.Dataset.from_generator(lambda: batches, output_signature=specs)
+    data = data.apply(tf.data.experimental.assert_cardinality(150))
+    assert_same_as_stock(build, data, validation_data=data, jit_compile=False)
+
+
 def test_sparse_and_text_inputs_run_as_graphs():
     x, y = regression()
 
@@ -235,6 +260,28 @@ def test_the_plan_follows_from_the_operations():
     assert plan(*convolution()) == "graph"
     assert plan(*convolution(), jit_compile=True) == "xla"
     assert plan(keras.layers.Lambda(in_python, output_shape=(8,))) == "graph"
+
+
+@pytest.mark.parametrize(
+    ("layers", "length", "plan"),
+    [
+        (lambda: [keras.layers.Dropout(0.5)], 4, "xla"),
+        (lambda: [keras.layers.Dropout(0.5)], 2000, "graph"),
+        (lambda: [Dropout(keep_prob=0.5)], 2000, "xla"),
+        (lambda: [keras.layers.GRU(32, return_sequences=True)], 4, "xla"),
+        (lambda: [keras.layers.GRU(32, return_sequences=True)], 300, "graph"),
+        (lambda: [keras.layers.Dense(2), keras.layers.GRU(2)], 4, "graph"),
+        (lambda: [keras.layers.Discretization([0.0, 1.0], output_mode="one_hot")], 4, "graph"),
+    ],
+)
+def test_the_plan_follows_from_sizes_where_xla_is_slow_on_large_ones(layers, length, plan):
+    model = keras.Sequential(
+        [keras.Input((length, 2)), *layers(), keras.layers.Flatten(), keras.layers.Dense(1)]
+    )
+    x, y = tf.ones((32, length, 2)), tf.ones((32, 1))
+    model.compile(SGD(), "mse")
+    model.optimizer.build(model.trainable_weights)
+    assert tf_plan.choose(tf.function(model.train_step).get_concrete_function((x, y)).graph) == plan
 
 
 class RowRecorder(keras.Model):

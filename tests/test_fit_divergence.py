@@ -95,3 +95,15 @@ def test_bad_validation_labels_and_assertions_are_not_swallowed():
 
     with pytest.raises(tf.errors.InvalidArgumentError, match="not positive"):
         bookopt.fit(network(SGD(), keras.layers.Lambda(positive)), *regression(), verbose=0)
+
+
+def test_a_nan_among_batches_of_many_sizes_is_found_and_undone():
+    batches = [regression(rows, seed=rows) for rows in range(2, 12)]
+    batches[7][0][5, 1] = np.nan
+    model, expected = (network(bookopt.optimizers.SGD()) for _ in range(2))
+    expected.set_weights(model.get_weights())
+    with pytest.warns(match="step 8 of epoch 1.*Row 5 of that batch's `x`"):
+        bookopt.fit(model, (batch for batch in batches), verbose=0, jit_compile=False)
+    for batch in batches[:7]:
+        expected.train_on_batch(*batch)
+    assert_same_weights(model, expected)

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import (
     FIRST_ORDER,
     SECOND_ORDER,
@@ -49,6 +50,12 @@ def ten_steps(optimizer, counts):
     settings = {"global_clipnorm": 0.3} if optimizer in FIRST_ORDER else {}
     options = {"batch_size": 30, "epochs": 2, "seed": 0, "jit_compile": False}
     assert_alike(lambda: noisy(optimizer(**settings)), *regression(135), counts=counts, **options)
+
+
+def test_a_stream_of_many_batch_sizes(float64):
+    x, y = map(tf.constant, regression(12))
+    data = tf.data.Dataset.range(3, 12).map(lambda rows: (x[:rows], y[:rows]))
+    assert_alike(lambda: noisy(bookopt.optimizers.SGD()), data, seed=0, jit_compile=False)
 
 
 # Each compiles for every replica, so the default run takes one optimizer of each kind.

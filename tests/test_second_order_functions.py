@@ -335,3 +335,23 @@ def test_an_edge_after_a_steep_start_is_not_convergence():
         lambda: ops.exp(w[0]) - w[0] + ops.sum(ops.where(w[1:] > 1, w[1:], np.nan)), [w]
     )
     assert result.status == "stalled"
+
+
+def test_the_third_derivative_of_tanh_is_right_at_zero():
+    """Where a network without biases starts at the centre of a grid."""
+    w, stock = variable([0.0]), tf.math.tanh
+
+    def curvature_less_a_half():
+        x = w * 1
+        with tf.GradientTape() as outer:
+            outer.watch(x)
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                y = ops.tanh(x)
+            slope = inner.gradient(y, x)
+        return outer.gradient(slope, x) - 0.5
+
+    bookopt.least_squares(curvature_less_a_half, [w], opt.BFGS())
+    y = np.tanh(w.numpy())
+    np.testing.assert_allclose(-2 * y * (1 - y**2), 0.5)
+    assert tf.math.tanh is stock

@@ -48,6 +48,11 @@ def concatenate(batches: list[Any]) -> Any:
     return map_tensors(lambda *parts: jnp.asarray(np.concatenate(parts)), *batches)
 
 
+def can_pack(batch: Any) -> bool:
+    """Compiled code can't take shapes from its data here."""
+    return False
+
+
 def take_rows(data: Any, rows: Tensor) -> Any:
     return map_tensors(lambda t: jnp.take(t, rows, axis=0, mode="clip"), data)
 

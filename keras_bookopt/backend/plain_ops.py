@@ -37,7 +37,7 @@ def to_dense(gradient: Tensor) -> Tensor:
     return ops.convert_to_tensor(gradient, sparse=False)
 
 
-def as_rows(gradient: Tensor) -> Rows | None:
+def as_rows(gradient: Tensor, weight: Any) -> Rows | None:
     return None
 
 

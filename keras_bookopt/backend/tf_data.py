@@ -56,11 +56,41 @@ def loose_spec_of(batch: Any) -> Any:
 
 
 def size_in_bytes(batch: Any) -> int:
-    return sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in leaves(batch))
+    """Of the tensors whose shapes are known."""
+    return sum((leaf.shape.num_elements() or 0) * leaf.dtype.size for leaf in leaves(batch))
 
 
 def concatenate(batches: list[Any]) -> Any:
     return map_tensors(lambda *parts: tf.concat(parts, axis=0), *batches)
+
+
+def can_pack(batch: Any) -> bool:
+    return all(map(is_numeric, leaves(batch)))
+
+
+def pack(batches: list[Any]) -> tuple[Any, Any]:
+    """Batches of any shapes as the rows of tables, and the spec that all such tables have.
+
+    Each tensor gets a table of its flattened and padded values, and one of its shapes.
+    """
+    tables = []
+    for parts in zip(*([t.numpy() for t in leaves(batch)] for batch in batches), strict=True):
+        values = np.zeros((len(parts), max(part.size for part in parts)), parts[0].dtype)
+        for row, part in zip(values, parts, strict=True):
+            row[: part.size] = part.ravel()
+        tables.append(to_device((values, np.array([part.shape for part in parts], np.int32))))
+    return tables, [(tf.TensorSpec([None, None], v.dtype), loose_spec_of(s)) for v, s in tables]
+
+
+def unpack(row: Any, spec: Any) -> Any:
+    """The batch of that `spec` in one row of what `pack` made."""
+    tables = iter(row)
+
+    def tensor(like: tf.TensorSpec) -> Tensor:
+        values, shape = (table[0] for table in next(tables))
+        return tf.ensure_shape(tf.reshape(values[: tf.reduce_prod(shape)], shape), like.shape)
+
+    return map_tensors(tensor, spec)
 
 
 def take_rows(data: Any, rows: Tensor) -> Any:

@@ -111,13 +111,13 @@ def to_dense(gradient: Tensor) -> Tensor:
     return gradient
 
 
-def as_rows(gradient: Tensor) -> Rows | None:
+def as_rows(gradient: Tensor, weight: Any) -> Rows | None:
     """A sparse gradient with its repeated rows summed; None for a dense one."""
     if not isinstance(gradient, tf.IndexedSlices):
         return None
     # XLA compiles `tf.unique` badly, sorts slowly, and searches a sorted list in quadratic time.
     indices, count = gradient.indices, tf.size(gradient.indices)
-    places = tf.math.unsorted_segment_min(tf.range(count), indices, gradient.dense_shape[0])
+    places = tf.math.unsorted_segment_min(tf.range(count), indices, weight.shape[0])
     first = tf.gather(places, indices)
     return Rows(indices, tf.math.unsorted_segment_sum(gradient.values, first, count))
 

@@ -10,8 +10,10 @@ import tensorflow as tf
 from .types import Plan
 
 # Inside a loop on CPU, XLA runs these up to 26 times slower than TensorFlow's own kernels.
-_SLOW_ON_CPU = ("Conv2D", "Conv3D", "DepthwiseConv2d", "MaxPool", "AvgPool")
-_SLOW_ON_CPU += ("ResizeBilinearGrad", "Bucketize", "LowerBound", "UpperBound")
+_SLOW_ON_CPU = (
+    *("Conv2D", "Conv3D", "DepthwiseConv2d", "MaxPool", "AvgPool", "ResizeBilinearGrad"),
+    *("Bucketize", "LowerBound", "UpperBound"),
+)
 
 # The gradient by a recurrent layer's input. XLA refuses it, or takes time quadratic in the length.
 _REFUSED = ("TensorListLength",)

@@ -35,6 +35,10 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
+def _unpacking(step: Step, spec: Any) -> Step:
+    return lambda row: step(backend.compiler().data.unpack(row, spec))
+
+
 class _Loops:
     """A model's compiled loops, which last until it is compiled again or a layer is frozen."""
 
@@ -169,12 +173,13 @@ class Runner:
         loose = block.loose_spec is not None
         spec = block.loose_spec if loose else compiler.data.spec_of(block.data)
         plan = "graph" if loose and self._wanted_plan != "eager" else self._wanted_plan
-        key = (self._step, self._guarded, plan, rows_shape, repr(spec))
+        key = (self._step, self._guarded, plan, rows_shape, repr((spec, block.packed)))
         paced = self._loops.pop(key, None)
         if paced is None:
             model = self._model
             known = keras_internals.state_of(model), self._guarded, model.metrics_variables
-            job = Repetition(self._step, spec, rows_shape, plan, *known, **self._options)
+            step = self._step if block.packed is None else _unpacking(self._step, block.packed)
+            job = Repetition(step, spec, rows_shape, plan, *known, **self._options)
             with _without_collecting():
                 loop = compiler.loop(model, job)
             paced = loop, Pace(loop.variables, job.record)

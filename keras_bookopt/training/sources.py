@@ -26,7 +26,8 @@ _COMPILED_SHAPES = 3
 class Block:
     """Steps `start` to `stop`. Step `i` takes `rows[i]` of `data`, or all of it if `rows` is None.
 
-    `loose_spec` is set when `data` has a shape that is not worth compiling for.
+    `loose_spec` is set when `data` has a shape that is not worth compiling for. If `packed` is
+    set, it is the spec of batches of several shapes, each of which is one row of `data`.
     """
 
     data: Any
@@ -34,6 +35,7 @@ class Block:
     start: int = 0
     stop: int = 1
     loose_spec: Any = None
+    packed: Any = None
 
     def part(self, start: int, stop: int) -> "Block":
         return replace(self, start=start, stop=stop)
@@ -41,7 +43,9 @@ class Block:
     def batch(self, step: int) -> Any:
         if self.rows is None:
             return self.data
-        return backend.compiler().data.take_rows(self.data, self.rows[step])
+        ops = backend.compiler().data
+        rows = ops.take_rows(self.data, self.rows[step])
+        return rows if self.packed is None else ops.unpack(rows, self.packed)
 
 
 def _warn_of_short_epoch(wanted: int) -> None:
@@ -187,7 +191,9 @@ class Stream:
 
     def _blocks(self, shape: Any, batches: Iterator[Any], joined: bool) -> Iterator[Block]:
         if shape is None:
-            yield from (Block(batch, loose_spec=self.spec) for batch in batches)
+            for first in batches:
+                alone = not (joined and self._ops.can_pack(first))
+                yield Block(first, loose_spec=self.spec) if alone else self._packed(first, batches)
             return
         sizes = {leaf[0] if leaf else 0 for leaf in shape}
         if not joined or shape != self._shapes[0] or len(sizes) > 1 or 0 in sizes:
@@ -201,6 +207,17 @@ class Stream:
             data = self._ops.concatenate(group + [first] * (count - len(group)))
             rows = np.arange(count * shape[0][0], dtype=np.int64).reshape(count, -1)
             yield Block(data, self._ops.to_device(rows), 0, len(group))
+
+    def _packed(self, first: Any, batches: Iterator[Any]) -> Block:
+        group, largest = [first], self._ops.size_in_bytes(first)
+        while len(group) < _BLOCK_BATCHES and (len(group) + 1) * largest <= _BLOCK_BYTES:
+            if (batch := next(batches, None)) is None:
+                break
+            group.append(batch)
+            largest = max(largest, self._ops.size_in_bytes(batch))
+        data, spec = self._ops.pack(group)
+        rows = np.minimum(np.arange(_BLOCK_BATCHES, dtype=np.int64), len(group) - 1)[:, None]
+        return Block(data, self._ops.to_device(rows), 0, len(group), spec, self.spec)
 
 
 Source = Arrays | Stream

@@ -168,7 +168,7 @@ class FirstOrderOptimizer(OptimizerInternals):
             or self.gradient_accumulation_steps
             or not self._follows_the_rule_alone(weight)
         )
-        rows = None if every_row_changes else tensors.as_rows(gradient)
+        rows = None if every_row_changes else tensors.as_rows(gradient, weight)
         values = rows.values if rows else tensors.to_dense(gradient)
         values = ops.convert_to_tensor(values, _dtype(weight))
         if self.loss_scale_factor is not None:
