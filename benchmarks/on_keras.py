@@ -29,6 +29,18 @@ BOOKOPT = Parts(
 )
 
 
+class SelfAttention(layers.Layer):
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.attention = layers.MultiHeadAttention(heads, 16, dropout=0.1)
+
+    def build(self, shape: Any) -> None:
+        self.attention.build(shape, shape)
+
+    def call(self, x: Any, training: bool = False) -> Any:
+        return x + self.attention(x, x, training=training)
+
+
 def model_of(workload: Workload, parts: Parts, **options: Any) -> keras.Model:
     keras.utils.set_random_seed(0)
     keras.config.set_floatx(workload.dtype)
@@ -43,6 +55,7 @@ def model_of(workload: Workload, parts: Parts, **options: Any) -> keras.Model:
         "pool": layers.MaxPooling2D,
         "flatten": layers.Flatten,
         "lstm": layers.LSTM,
+        "attention": SelfAttention,
         "embedding": layers.Embedding,
     }
     hidden = [kinds[name](*arguments) for name, *arguments in workload.hidden]

@@ -15,15 +15,16 @@ PEERS = {
     "Keras on TensorFlow, tuned": harness.ONE_DNN,
     "Keras on TensorFlow, tuned with XLA": {},
     "Keras on JAX": {"KERAS_BACKEND": "jax"},
-    "Keras on JAX, tuned": {"KERAS_BACKEND": "jax"},
+    "Keras on JAX, tuned": {"KERAS_BACKEND": "jax"} | harness.NOT_UNROLLED,
     "PyTorch": {},
     "optax": {},
+    "optax, tuned": harness.NOT_UNROLLED,
 }
 
 
 def trainer(name, side):
     workload = WORKLOADS[name]
-    if side in ("PyTorch", "optax"):
+    if side.startswith(("PyTorch", "optax")):
         return __import__("on_torch" if side == "PyTorch" else "on_optax").trainer(workload)
     import on_keras
 
@@ -45,14 +46,14 @@ def races(rounds):
         # XLA takes a second for each step of a convolution inside a loop.
         slow = ("Keras on JAX, tuned", "Keras on TensorFlow, tuned with XLA") * (name == "conv")
         sides = {"ours": {}} | {peer: env for peer, env in PEERS.items() if peer not in slow}
-        sides |= {"ours, oneDNN": harness.ONE_DNN} if name == "conv" else {}
+        sides |= {"ours, no oneDNN": {"TF_ENABLE_ONEDNN_OPTS": "0"}} if name == "conv" else {}
         runs = harness.in_turns(__file__, name, sides, rounds)
         harness.require_same_loss(runs, slack=0.02)
         floor, ours = workload.operations() / peak, runs.pop("ours")
-        with_one_dnn = runs.pop("ours, oneDNN", None)
+        without = runs.pop("ours, no oneDNN", None)
         yield Race(f"Steps: {name}", ours, runs, TARGETS.get(name, 1.2), floor)
-        if with_one_dnn:
-            yield Race(f"Steps: {name}, oneDNN on", with_one_dnn, runs, 1.2, floor)
+        if without:
+            yield Race(f"Steps: {name}, oneDNN off", without, runs, 1.2, floor)
         if name not in TARGETS:
             yield Race(
                 f"Steps: {name}, default `fit`",
