@@ -53,7 +53,9 @@ def measure(side):
         )
 
     for case, (workload, name) in CASES.items():
-        train = on_keras.trainer(workload, on_keras.model_of(workload, parts(name)), ours=False)
+        train = on_keras.trainer_on_ready_batches(
+            workload, on_keras.model_of(workload, parts(name))
+        )
         yield case, harness.step_times(train, workload.steps)
 
 

@@ -77,3 +77,15 @@ def trainer(workload: Workload, model: keras.Model, ours: bool) -> Callable[[int
     x, y = workload.data()
     fit = bookopt.fit if ours else keras.Model.fit
     return lambda epochs: fit(model, x, y, workload.batch_size, epochs, 0).history["loss"][-1]
+
+
+def trainer_on_ready_batches(workload: Workload, model: keras.Model) -> Callable[[int], float]:
+    """Stock `fit` at its best. On arrays, the autotuning of `tf.data` adds pauses to each epoch."""
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    rows = tf.data.Dataset.from_tensor_slices(workload.data())
+    batches = rows.batch(workload.batch_size, drop_remainder=True).cache().with_options(options)
+    quietly = {"verbose": 0, "shuffle": False}
+    return lambda epochs: model.fit(batches, epochs=epochs, **quietly).history["loss"][-1]

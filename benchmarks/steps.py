@@ -32,16 +32,21 @@ def trainer(name, side):
     options |= {"jit_compile": True} if "XLA" in side else {}
     ours = side.startswith("ours")
     model = on_keras.model_of(workload, on_keras.BOOKOPT if ours else on_keras.KERAS, **options)
+    if side.startswith("Keras on TensorFlow, tuned"):
+        return on_keras.trainer_on_ready_batches(workload, model)
     return on_keras.trainer(workload, model, ours)
 
 
 def peak_operations_per_second():
-    a = np.ones((2000, 2000), np.float32)
-    return 2 * 2000**3 / min(harness.timed(lambda: a @ a)[0] for _ in range(5))
+    """Of NumPy or JAX, whichever is faster."""
+    import jax.numpy as jnp
+
+    arrays = [module.ones((2000, 2000), "float32") for module in (jnp, np) for _ in range(8)]
+    return 2 * 2000**3 / min(harness.timed(lambda a: np.asarray(a @ a), a)[0] for a in arrays)
 
 
 def races(rounds):
-    peak = peak_operations_per_second()
+    peak = harness.in_new_process(__file__, "peak")["peak"]
     for name, workload in WORKLOADS.items():
         # XLA takes a second for each step of a convolution inside a loop.
         slow = ("Keras on JAX, tuned", "Keras on TensorFlow, tuned with XLA") * (name == "conv")
@@ -63,5 +68,7 @@ def races(rounds):
             )
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[2] == "peak":
+    harness.report(peak=peak_operations_per_second())
+elif __name__ == "__main__":
     harness.report(**harness.step_times(trainer(*sys.argv[2:]), WORKLOADS[sys.argv[2]].steps))
