@@ -226,6 +226,30 @@ def test_many_lengths_of_several_inputs_share_calls_and_train_as_in_stock_fit():
     assert_same_as_stock(build, data, validation_data=data, jit_compile=False)
 
 
+def test_a_dataset_may_leave_out_an_optional_input():
+    class Either(keras.layers.Layer):
+        def call(self, x, more=None):
+            return x if more is None else x + more
+
+    def build():
+        inputs = {"x": keras.Input((4,), name="x")}
+        inputs["more"] = keras.Input((4,), name="more", optional=True)
+        model = keras.Model(inputs, keras.layers.Dense(1)(Either()(inputs["x"], inputs["more"])))
+        model.compile(SGD(), "mse")
+        return model
+
+    batches = tf.data.Dataset.from_tensor_slices(regression()).batch(10)
+    assert_same_as_stock(build, batches.map(lambda x, y: ({"x": x, "more": None}, y)))
+
+
+def test_an_id_beyond_the_table_moves_no_row():
+    table = keras.layers.Embedding(5, 1, embeddings_initializer="zeros")
+    model = keras.Sequential([keras.Input((), dtype="int32"), table])
+    model.compile(SGD(1.0), lambda y, prediction: prediction)
+    bookopt.fit(model, tf.data.Dataset.from_tensors(([4, 7], [0.0, 0.0])), verbose=0)
+    np.testing.assert_array_equal(table.get_weights()[0][:, 0], [0, 0, 0, 0, -0.5])
+
+
 def test_sparse_and_text_inputs_run_as_graphs():
     x, y = regression()
 

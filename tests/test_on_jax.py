@@ -98,5 +98,11 @@ def test_a_recipe_extends_exactly_and_predicts(tmp_path):
         train("other", "distribute=mirrored")
 
 
+def test_an_export_that_needs_tensorflow_says_so(tmp_path):
+    run = bookopt.train("penguins", tmp_path / "run", ["train.epochs=1"], verbose=False)
+    with pytest.raises(bookopt.InputError, match="KERAS_BACKEND=tensorflow"):
+        bookopt.export(run)
+
+
 def test_self_check():
     assert bookopt.self_check(optimizers=["adam"]).passed

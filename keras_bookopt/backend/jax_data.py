@@ -48,7 +48,7 @@ def concatenate(batches: list[Any]) -> Any:
     return map_tensors(lambda *parts: jnp.asarray(np.concatenate(parts)), *batches)
 
 
-def can_pack(batch: Any) -> bool:
+def can_pack(spec: Any) -> bool:
     """Compiled code can't take shapes from its data here."""
     return False
 

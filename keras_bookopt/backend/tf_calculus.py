@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import tf_data, tf_ops, tf_plan
+from . import tf_data, tf_ops, tf_plan, tf_tanh
 from .types import Tensor, Traced
 
 _LARGE = 128
@@ -20,7 +20,7 @@ def pull_back(
     The gradient is that of `sum(value * cotangent)`, and None for an input that is not used.
     """
     # Forward-mode products are taken with two tapes too: `ForwardAccumulator` fails on LSTM.
-    with tf_ops.with_plain_tanh(), tf.GradientTape(watch_accessed_variables=False) as tape:
+    with tf_tanh.plain(), tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(inputs)
         value, extra = function(inputs)
     gradients = tape.gradient(value, inputs, cotangent)
@@ -40,7 +40,7 @@ def variable_gradients(
 
 def jacobian(function: Callable[[list[Tensor]], Tensor], inputs: list[Tensor]) -> list[Tensor]:
     """Of a short vector, with all its rows taken at once."""
-    with tf_ops.with_plain_tanh(), tf.GradientTape(watch_accessed_variables=False) as tape:
+    with tf_tanh.plain(), tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(inputs)
         value = function(inputs)
     zero = tf.UnconnectedGradients.ZERO

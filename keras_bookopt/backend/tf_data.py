@@ -64,8 +64,8 @@ def concatenate(batches: list[Any]) -> Any:
     return map_tensors(lambda *parts: tf.concat(parts, axis=0), *batches)
 
 
-def can_pack(batch: Any) -> bool:
-    return all(map(is_numeric, leaves(batch)))
+def can_pack(spec: Any) -> bool:
+    return all(isinstance(s, tf.TensorSpec) and s.dtype != tf.string for s in leaves(spec))
 
 
 def pack(batches: list[Any]) -> tuple[Any, Any]:
@@ -134,7 +134,8 @@ class Batches:
         self._dataset = adapter.get_tf_dataset()
         specs = self._dataset.element_spec
         self._optional = any(isinstance(spec, tf.OptionalSpec) for spec in leaves(specs))
-        self.spec = map_tensors(lambda s: None if isinstance(s, tf.OptionalSpec) else s, specs)
+        # Of the specs that stand for None, neither Keras's nor a dataset's own has a dtype.
+        self.spec = map_tensors(lambda s: s if hasattr(s, "dtype") else None, specs)
 
     def first(self) -> Any:
         """Keras keeps a generator's first batches, so this uses none up."""

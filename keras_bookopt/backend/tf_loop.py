@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from . import tf_data as data
-from . import tf_ops, tf_plan
+from . import tf_ops, tf_plan, tf_tanh
 from .types import Logs, Outcome, Plan, Repetition, Tensor
 
 REFUSED_BY_XLA = (
@@ -31,7 +31,7 @@ def traced(job: Repetition, setting: Any, value: Any) -> Any:
     token = setting.set(value)
     try:
         step = tf.function(lambda batch: job.step(batch), autograph=False)
-        with tf_ops.with_plain_tanh():
+        with tf_tanh.plain():
             return step.get_concrete_function(batch_spec_of(job))
     finally:
         setting.reset(token)
@@ -104,7 +104,7 @@ class Program:
 def _all_finite(values: list[Tensor]) -> Tensor:
     """The small ones are joined, because each separate test takes a while to compile."""
     groups: dict[Any, list[Tensor]] = {}
-    for place, value in enumerate(values):
+    for place, value in enumerate(map(tf.convert_to_tensor, values)):
         small = (value.shape.num_elements() or 0) < 1 << 15
         groups.setdefault(value.dtype if small else place, []).append(tf.reshape(value, [-1]))
     # Sums compile and run several times as fast as reductions of booleans.

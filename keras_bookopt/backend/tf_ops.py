@@ -1,8 +1,7 @@
 """Replicas, sparse gradients and fusion on TensorFlow."""
 
-import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -41,25 +40,6 @@ def fused(function: Callable[..., Any], *arguments: Tensor) -> Any:
     ):
         function = tf.function(function, jit_compile=True, autograph=False)
     return function(*arguments)
-
-
-@contextlib.contextmanager
-def with_plain_tanh() -> Iterator[None]:
-    """Differentiates `tanh` as `1 - y * y` in float64 too, as JAX and PyTorch do.
-
-    TensorFlow 2.22 goes through `exp(-2 |x|)` there. That adds half to the cost of a small
-    network's step, and makes the third derivative 0 at 0, where it is -2.
-    """
-    stock = tf.math.tanh
-
-    def tanh(x: Any, name: str | None = None) -> Tensor:
-        return tf.raw_ops.Tanh(x=x, name=name) if isinstance(x, tf.Tensor) else stock(x, name)
-
-    tf.tanh = tf.math.tanh = tf.nn.tanh = tanh
-    try:
-        yield
-    finally:
-        tf.tanh = tf.math.tanh = tf.nn.tanh = stock
 
 
 def team() -> Any:
@@ -118,7 +98,8 @@ def as_rows(gradient: Tensor, weight: Any) -> Rows | None:
     # XLA compiles `tf.unique` badly, sorts slowly, and searches a sorted list in quadratic time.
     indices, count = gradient.indices, tf.size(gradient.indices)
     places = tf.math.unsorted_segment_min(tf.range(count), indices, weight.shape[0])
-    first = tf.gather(places, indices)
+    # XLA would give an id beyond the table the place of the nearest row. A negative one drops it.
+    first = tf.where((indices >= 0) & (indices < weight.shape[0]), tf.gather(places, indices), -1)
     return Rows(indices, tf.math.unsorted_segment_sum(gradient.values, first, count))
 
 

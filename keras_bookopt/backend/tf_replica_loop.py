@@ -59,7 +59,8 @@ class ReplicaLoop:
 
     def _run(self, plan: Plan, arrays: Any, rows: Tensor, bounds: Tensor) -> Any:
         if rows is not None:
-            steps = tf.range(self.steps_per_call, dtype=tf.int64) + bounds[0]
+            count = self.steps_per_call if plan == "xla" else bounds[1] - bounds[0]
+            steps = tf.range(count, dtype=tf.int64) + bounds[0]
             rows = tf.gather(rows, tf.minimum(steps, rows.shape[0] - 1))
             arrays, bounds = data.take_rows(arrays, tf.reshape(rows, [-1])), bounds - bounds[0]
         checksum = 0

@@ -58,6 +58,11 @@ def export(
         path = model.run.folder / "exported.keras" if out is None else Path(out)
         as_keras = path.suffix == ".keras"
         _check_destination(path, as_keras)
+        if (model.columns or not as_keras) and keras.config.backend() != "tensorflow":
+            raise InputError(
+                "Exporting a table's model, or to a SavedModel, needs TensorFlow. Run the same "
+                "command with KERAS_BACKEND=tensorflow."
+            )
         with files.reporting(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".draft", dir=path.parent) as scratch:

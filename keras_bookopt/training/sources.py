@@ -191,9 +191,10 @@ class Stream:
 
     def _blocks(self, shape: Any, batches: Iterator[Any], joined: bool) -> Iterator[Block]:
         if shape is None:
-            for first in batches:
-                alone = not (joined and self._ops.can_pack(first))
-                yield Block(first, loose_spec=self.spec) if alone else self._packed(first, batches)
+            if joined and self._ops.can_pack(self.spec):
+                yield from map(self._packed, self._groups(batches))
+            else:
+                yield from (Block(batch, loose_spec=self.spec) for batch in batches)
             return
         sizes = {leaf[0] if leaf else 0 for leaf in shape}
         if not joined or shape != self._shapes[0] or len(sizes) > 1 or 0 in sizes:
@@ -208,15 +209,22 @@ class Stream:
             rows = np.arange(count * shape[0][0], dtype=np.int64).reshape(count, -1)
             yield Block(data, self._ops.to_device(rows), 0, len(group))
 
-    def _packed(self, first: Any, batches: Iterator[Any]) -> Block:
-        group, largest = [first], self._ops.size_in_bytes(first)
-        while len(group) < _BLOCK_BATCHES and (len(group) + 1) * largest <= _BLOCK_BYTES:
-            if (batch := next(batches, None)) is None:
-                break
+    def _groups(self, batches: Iterator[Any]) -> Iterator[list[Any]]:
+        """Each fits in a block, with its batches padded to the largest of them."""
+        group: list[Any] = []
+        largest = 0
+        for batch in batches:
+            size = self._ops.size_in_bytes(batch)
+            count, largest = len(group) + 1, max(largest, size)
+            if group and (count > _BLOCK_BATCHES or count * largest > _BLOCK_BYTES):
+                yield group
+                group, largest = [], size
             group.append(batch)
-            largest = max(largest, self._ops.size_in_bytes(batch))
+        yield group
+
+    def _packed(self, group: list[Any]) -> Block:
         data, spec = self._ops.pack(group)
-        rows = np.minimum(np.arange(_BLOCK_BATCHES, dtype=np.int64), len(group) - 1)[:, None]
+        rows = np.arange(_BLOCK_BATCHES, dtype=np.int64)[:, None]
         return Block(data, self._ops.to_device(rows), 0, len(group), spec, self.spec)
 
 
