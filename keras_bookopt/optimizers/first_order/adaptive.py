@@ -50,6 +50,7 @@ class RMSProp(FirstOrderOptimizer):
 
     slots = ("squared_average",)
     settings = ("rho", "epsilon")
+    rests_without_gradient = slots_fade = True
 
     def __init__(
         self, learning_rate: Rate = 0.001, rho: float = 0.9, epsilon: float = 1e-6, **kwargs: Any

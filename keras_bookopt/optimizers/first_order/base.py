@@ -55,7 +55,10 @@ class FirstOrderOptimizer(OptimizerInternals):
     """The attributes that `get_config` adds to Keras's."""
 
     rests_without_gradient: ClassVar[bool] = False
-    """Whether a zero gradient changes nothing, so that a sparse one need touch only its rows."""
+    """Whether a zero gradient leaves the weight alone, so that a sparse one moves only its rows."""
+
+    slots_fade: ClassVar[bool] = False
+    """Whether the slots of a weight that rests change all the same."""
 
     def __init__(self, learning_rate: Rate, **kwargs: Any) -> None:
         if not callable(learning_rate):
@@ -199,14 +202,7 @@ class FirstOrderOptimizer(OptimizerInternals):
             slots = self.slots_of(weight)
             own = {name: ops.cast(value, _dtype(weight)) for name, value in scalars.items()}
             if isinstance(gradient, Rows):
-                old = [tensors.read_rows(slot, gradient.indices) for slot in slots]
-                change, *new = self.rule(g, *old, **own)
-                changes = [
-                    change,
-                    *(after - before for before, after in zip(old, new, strict=True)),
-                ]
-                rows = [Increment(c, gradient.indices) for c in changes]
-                assignments += zip([weight, *slots], rows, strict=True)
+                assignments += self._by_rows(weight, gradient._replace(values=g), own)
                 continue
             change, *new = self.rule(g, *map(_read, slots), **own)
             assignments += zip(slots, new, strict=True)
@@ -225,6 +221,19 @@ class FirstOrderOptimizer(OptimizerInternals):
                 assignments.append((average, mean))
             assignments.append((weight, w))
         return assignments
+
+    def _by_rows(self, weight: Any, gradient: Rows, scalars: Scalars) -> Assignments:
+        """What a zero gradient does to all rows, and then what the real one adds to its own."""
+        slots, zero = self.slots_of(weight), ops.zeros((), _dtype(weight))
+        idle = [tensors.read_rows(slot, gradient.indices) for slot in slots]
+        change, *new = self.rule(gradient.values, *idle, **scalars)
+        faded: Assignments = []
+        if self.slots_fade:
+            faded += zip(slots, self.rule(zero, *map(_read, slots), **scalars)[1:], strict=True)
+            idle = list(self.rule(zero, *idle, **scalars)[1:])
+        changes = [change, *(after - before for before, after in zip(idle, new, strict=True))]
+        increments = [Increment(values, gradient.indices) for values in changes]
+        return [*faded, *zip([weight, *slots], increments, strict=True)]
 
     def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
         if self.clipvalue:
