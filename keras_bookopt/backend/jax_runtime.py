@@ -21,7 +21,6 @@ _NEED_TENSORFLOW = {
     "strategies": "`distribute`",
     "streams": "A stream in a recipe",
     "use_threads": "`threads`",
-    "load_saved_model": "A SavedModel",
 }
 
 

@@ -48,9 +48,11 @@ def keep_mask(
     key, step = ops.unstack(ops.cast(state, "uint32"))
     # Odd constants keep a seed of 0 off the mixer's fixed point, and rows apart from columns.
     stream = mix(mix(key + word(0x9E3779B9)) + step)
-    row_words = mix(ops.cast(ops.arange(rows, dtype="int32") + start, "uint32") + stream)
+    row_numbers = ops.cast(ops.arange(rows, dtype="int32") + start, "uint32") + stream
     column_stream = mix(stream + word(0x7F4A7C15))
-    column_words = mix(ops.cast(ops.arange(columns, dtype="int32"), "uint32") + column_stream)
-    # `mix` in half the passes: its first fold is linear, and its last leaves the high bits alone.
-    words = scramble(ops.expand_dims(fold(row_words), 1) ^ ops.expand_dims(fold(column_words), 0))
+    column_numbers = ops.cast(ops.arange(columns, dtype="int32"), "uint32") + column_stream
+    # This is `mix(mix(row) ^ mix(column))` in half the passes. The folds in its middle cancel,
+    # and the last would leave the high bits alone.
+    row_words, column_words = scramble(fold(row_numbers)), scramble(fold(column_numbers))
+    words = scramble(ops.expand_dims(row_words, 1) ^ ops.expand_dims(column_words, 0))
     return words < word(min(round(keep_prob * 2**32), 2**32 - 1))
