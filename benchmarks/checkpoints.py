@@ -15,7 +15,7 @@ def measure(epochs: int) -> None:
     from workloads import WORKLOADS
 
     import keras_bookopt as bookopt
-    from keras_bookopt.training.checkpoints import Checkpoints
+    from keras_bookopt.training.checkpoints.checkpointer import Checkpoints
 
     costs, save = [], Checkpoints.save
 

@@ -23,7 +23,7 @@ def measure(name, side):
     workload = dataclasses.replace(WORKLOADS[name], steps=30)
     synchronised = functools.partial(keras.layers.BatchNormalization, synchronized=True)
     stock = dataclasses.replace(on_keras.KERAS, batch_norm=synchronised)
-    with bookopt.backend.compiler().strategies.mirrored(2).scope():
+    with bookopt.backend.devices.create_strategy("mirrored", devices=2).scope():
         model = on_keras.model_of(workload, on_keras.BOOKOPT if side == "ours" else stock)
     return harness.step_times(on_keras.trainer(workload, model, side == "ours"), workload.steps)
 

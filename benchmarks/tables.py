@@ -43,8 +43,8 @@ def write(folder: Path, rows: int) -> None:
 
 def measure(what: str, folder: Path) -> None:
     import keras_bookopt as bookopt
+    from keras_bookopt.commands.preparing import prepared
     from keras_bookopt.recipe.loading import Recipe
-    from keras_bookopt.runs.preparing import prepared
 
     warnings.simplefilter("ignore")
     start_up, began = harness.peak_mb(), time.perf_counter()

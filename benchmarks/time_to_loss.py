@@ -112,7 +112,7 @@ def ours(p, name):
     import keras
 
     import keras_bookopt as bookopt
-    from keras_bookopt.training.hooks import Periodic
+    from keras_bookopt.training.callback_needs import Resampler
 
     bookopt.use_float64()
     scaling = [keras.layers.Rescaling(2, -1)] * (p.name == "poisson")
@@ -132,7 +132,7 @@ def ours(p, name):
     def check(step):
         stopper.model.stop_training = p.score(model.get_weights()) <= p.goal
 
-    stopper, options = Periodic(CHECK_EVERY, check), {"weights": {"boundary": 1000}}
+    stopper, options = Resampler(CHECK_EVERY, check), {"weights": {"boundary": 1000}}
     yield None
     bookopt.least_squares(
         lambda: residuals(model, *points),

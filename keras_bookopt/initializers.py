@@ -8,8 +8,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from . import checks, seeds
 from .backend import Tensor
+from .backend.process_settings import draw_seed
+from .support import checks, precision
 
 __all__ = ["Chrono", "FanInUniform", "Sparse"]
 
@@ -37,7 +38,7 @@ class Sparse(keras.initializers.Initializer):
         self.nonzero = checks.integer("nonzero", nonzero)
         self.stddev = checks.number("stddev", stddev, above=0)
         self.seed = None if seed is None else checks.integer("seed", seed, at_least=0)
-        self._key = seeds.fresh() if self.seed is None else self.seed
+        self._key = draw_seed() if self.seed is None else self.seed
 
     def __call__(self, shape: Sequence[int], dtype: str | None = None) -> Tensor:
         if len(shape) < 2:
@@ -73,7 +74,7 @@ class Chrono(keras.initializers.Initializer):
             raise ValueError("Chrono is for the bias of an LSTM with `unit_forget_bias=False`.")
         forget = np.log(np.linspace(self.steps - 1, 1, shape[0] // 4))
         bias = np.concatenate([-forget, forget, 0 * forget, 0 * forget])
-        return ops.convert_to_tensor(bias, dtype or keras.config.floatx())
+        return ops.convert_to_tensor(bias, dtype or precision.floatx())
 
     def get_config(self) -> dict[str, Any]:
         return {"steps": self.steps}

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from . import checks
 from .backend import Tensor
+from .support import checks, precision
 
 __all__ = ["LinearDecay", "MomentumSchedule"]
 
@@ -20,7 +20,7 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
         raise NotImplementedError
 
     def __call__(self, step: Tensor) -> Tensor:
-        return self.at(step, keras.config.floatx())
+        return self.at(step, precision.floatx())
 
 
 def value_at(setting: Any, step: Tensor, dtype: str) -> Tensor:

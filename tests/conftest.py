@@ -12,7 +12,7 @@ import keras_bookopt as bookopt
 
 if keras.config.backend() == "tensorflow":
     # Four logical CPUs for the tests of replicas. This must precede TensorFlow's first operation.
-    bookopt.backend.compiler().strategies.mirrored(4)
+    bookopt.backend.devices.create_strategy("mirrored", devices=4)
 
 # A shell's background job ignores Ctrl-C, and so would the processes that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -40,4 +40,4 @@ def float64():
 
 @pytest.fixture(scope="session")
 def two_replicas():
-    return bookopt.backend.compiler().strategies.mirrored(2)
+    return bookopt.backend.devices.create_strategy("mirrored", devices=2)

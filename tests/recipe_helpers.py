@@ -3,8 +3,8 @@
 import csv
 import textwrap
 
+from keras_bookopt.commands.preparing import prepared
 from keras_bookopt.recipe.loading import Recipe
-from keras_bookopt.runs.preparing import prepared
 
 IRIS = """\
 task: classification

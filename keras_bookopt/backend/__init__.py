@@ -1,44 +1,51 @@
-"""What `keras.ops` can't express. Only this folder imports a tensor framework.
+"""What `keras.ops` can't express. Only this folder and `compat` import a tensor framework.
 
-`tensors` serves the first-order optimizers and the layers on any backend. `compiler()` serves
-`fit`, and `calculus()` the second-order optimizers, on TensorFlow and JAX.
+Each name below is a module of the backend in use. `protocol.py` says what it offers.
 """
 
-import functools
-import importlib
 from typing import TYPE_CHECKING, Any
 
 import keras
 
-from . import xla_flags
-from .types import Rows, Tensor
+from . import protocol
+from .types import SparseRows, Tensor
 
-if TYPE_CHECKING or keras.config.backend() == "tensorflow":
-    from . import tf_ops as tensors
+__all__ = ["SparseRows", "Tensor", "batches", "calculus", "compiler", "devices", "tensors"]
 
-    xla_flags.stop_unrolling()
-else:
-    from . import plain_ops as tensors
+tensors: protocol.Tensors
+calculus: protocol.Calculus
+batches: protocol.Batches
+compiler: protocol.Compiler
+devices: protocol.Devices
 
-__all__ = ["Rows", "Tensor", "calculus", "compiler", "tensors"]
 
-
-@functools.cache
-def _module(name: str) -> Any:
-    prefix = {"tensorflow": "tf", "jax": "jax"}.get(keras.config.backend())
-    if prefix is None:
+class _Unavailable:
+    def __getattr__(self, name: str) -> Any:
         raise NotImplementedError(
             f"On {keras.config.backend()}, keras_bookopt offers only its first-order optimizers "
             "and layers, in `model.fit`. Set KERAS_BACKEND to tensorflow or jax for the rest."
         )
-    return importlib.import_module(f"{__name__}.{prefix}_{name}")
 
 
-def compiler() -> Any:
-    """The module that compiles loops for the current backend."""
-    return _module("runtime")
+if keras.config.backend() == "tensorflow":
+    from .tensorflow import batches as tf_batches
+    from .tensorflow import calculus as tf_calculus
+    from .tensorflow import compiler as tf_compiler
+    from .tensorflow import devices as tf_devices
+    from .tensorflow import tensors as tf_tensors
 
+    tensors, calculus, batches = tf_tensors, tf_calculus, tf_batches
+    compiler, devices = tf_compiler, tf_devices
+else:
+    from . import portable_tensors
 
-def calculus() -> Any:
-    """The module that differentiates and factorises for the current backend."""
-    return _module("calculus")
+    tensors = portable_tensors
+    if TYPE_CHECKING or keras.config.backend() == "jax":
+        from .jax import batches as jax_batches
+        from .jax import calculus as jax_calculus
+        from .jax import compiler as jax_compiler
+        from .jax import devices as jax_devices
+
+        calculus, batches, compiler, devices = jax_calculus, jax_batches, jax_compiler, jax_devices
+    else:
+        calculus = batches = compiler = devices = _Unavailable()

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from ..layers.one_hot import OneHot
+from ..support import precision
 
 Kind = Literal["number", "boolean", "date", "category"]
 
@@ -77,7 +78,7 @@ class Column:
 def one_hot_layers(columns: Sequence[Column]) -> list[keras.Layer]:
     """Categories stay one number each until a batch enters the model, which spares memory."""
     shares = [column.shares for column in columns for _ in range(column.width)]
-    return [OneHot(shares, dtype=keras.config.floatx(), name="categories")] if any(shares) else []
+    return [OneHot(shares, dtype=precision.floatx(), name="categories")] if any(shares) else []
 
 
 def is_far(values: np.ndarray, low: Any, high: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..errors import InputError
+from ..support.errors import InputError
 from .scaling import Scaling
 from .sources import Contents, Rows
 from .splits import divide

@@ -6,8 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..errors import InputError
 from ..layers.standardize import Standardize
+from ..support import precision
+from ..support.errors import InputError
 
 _VALUES_AT_ONCE = 1 << 17
 
@@ -32,7 +33,7 @@ class Scaling:
 
     def layer(self, name: str, inverse: bool = False) -> keras.Layer:
         """In `floatx`, which must be able to tell the values apart."""
-        dtype = keras.config.floatx()
+        dtype = precision.floatx()
         lost = np.abs(self.mean) * np.finfo(dtype).eps > self.spread / 100
         lost &= self.low != self.high
         if lost.any() and dtype == "float32":

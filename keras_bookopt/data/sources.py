@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from ..errors import InputError, suggestion
+from ..support.errors import InputError, suggestion
 
 
 class Rows(NamedTuple):

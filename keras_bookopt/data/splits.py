@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .. import seeds
-from ..errors import InputError
+from ..support import seeds
+from ..support.errors import InputError
 
 
 def split(

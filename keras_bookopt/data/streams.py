@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import keras
 import numpy as np
 
-from .. import backend, seeds
-from ..errors import InputError
+from .. import backend
+from ..support import precision, seeds
+from ..support.errors import InputError
 from . import dataset
 from .scaling import Scaling, Tally
 from .sources import Rows
@@ -101,7 +101,7 @@ class Streams(dataset.Dataset):
     def feed(
         self, split: str, targets: Callable[[np.ndarray], np.ndarray], size: int, seed: int | None
     ) -> tuple[Any, ...]:
-        part, floatx = self.parts[split], keras.config.floatx()
+        part, floatx = self.parts[split], precision.floatx()
         classes = np.array(self.classes)
 
         def for_model(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -134,7 +134,7 @@ def prepare(given: dict[str, Any], classify: bool, settings: Any, seed: int) -> 
         raise InputError("this source has its own test rows. Remove `test`.", ("data", "test"))
     try:
         parts = {
-            name: _Part(backend.compiler().streams.Chunks(d), classify, seeds.derive(seed, "lots"))
+            name: _Part(backend.batches.chunks_of(d), classify, seeds.derive(seed, "lots"))
             for name, d in given.items()
         }
         validation = 0 if "val" in given else settings.validation * (1 - settings.test)

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from . import inside, remedies
+from . import layer_statistics, remedies
 from .measurements import Measurements
 from .remedies import hidden_layers, rounded, text
 
@@ -70,7 +70,7 @@ def _nonzero(norms: np.ndarray | None) -> np.ndarray:
     return np.zeros(0) if norms is None else norms[norms > 0]
 
 
-def _radius(flow: inside.Flow) -> str:
+def _radius(flow: layer_statistics.Flow) -> str:
     return (
         f"; its recurrent weights have a spectral radius of {flow.radius:.2f}"
         if flow.radius

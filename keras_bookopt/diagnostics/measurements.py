@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import backend
 from ..objective import independence
+from ..objective.surface import Surface, count_rows, norm, rows_between
 from ..optimizers.second_order.driver import SecondOrderOptimizer
-from . import inside, lanczos
-from .surface import Surface, count_rows, norm, rows_between
+from . import lanczos, layer_statistics
 
 MOST_ROWS = 4096
 """Of those that are drawn. The gradient's noise is measured on batches of them."""
@@ -69,10 +69,10 @@ class Measurements:
     input_spread: float
     """The largest root mean square of an input column, over the smallest."""
     layers: list[keras.Layer]
-    flows: list[inside.Flow]
-    units: list[inside.Units]
-    training: inside.Score
-    validation: inside.Score | None
+    flows: list[layer_statistics.Flow]
+    units: list[layer_statistics.Units]
+    training: layer_statistics.Score
+    validation: layer_statistics.Score | None
     loss_by_batch_statistics: float | None
     ghg: float | None = None
     spectrum: lanczos.Spectrum | None = None
@@ -119,7 +119,7 @@ def measure(
     loss, g = surface.at(w, sample)
     last = surface.objective.weights[-1]
     bias = last.shape[0] if len(last.shape) == 1 and len(surface.objective.weights) > 1 else 0
-    normed = any(_has_learnt_statistics(layer) for layer in inside.leaves(model))
+    normed = any(_has_learnt_statistics(layer) for layer in layer_statistics.leaves(model))
     found = Measurements(
         rows,
         batch_size,
@@ -129,12 +129,12 @@ def measure(
         norm(g[: len(g) - bias]),
         norm(w),
         _input_spread(model, sample),
-        inside.in_call_order(model, rows_between(pool, 0, 2)),
-        inside.flows(model, sample, g),
-        inside.idle_units(model, sample),
-        inside.score(model, sample),
-        validation and inside.score(model, rows_between(validation, 0, max(rows, 256))),
-        inside.score(model, sample, batch_statistics=True).loss if normed else None,
+        layer_statistics.in_call_order(model, rows_between(pool, 0, 2)),
+        layer_statistics.flows(model, sample, g),
+        layer_statistics.idle_units(model, sample),
+        layer_statistics.score(model, sample),
+        validation and layer_statistics.score(model, rows_between(validation, 0, max(rows, 256))),
+        layer_statistics.score(model, sample, batch_statistics=True).loss if normed else None,
     )
     if not np.isfinite(loss + found.gg):
         return found
@@ -143,7 +143,7 @@ def measure(
     products = int(np.clip(_TOTAL_WORK // (per_row * rows), 24, 300))
     found.spectrum = lanczos.spectrum(lambda v: surface.product(w, v, sample), start, products)
     _walk(found, surface, sample, w, g)
-    pieces = inside.initial_weights(model) if initial is None else initial
+    pieces = layer_statistics.initial_weights(model) if initial is None else initial
     origin = np.concatenate([np.ravel(piece) for piece in pieces]).astype(w.dtype)
     if (origin != w).any():
         found.from_start = _line(surface, sample, origin, w - origin, np.linspace(0, 1.2, _POINTS))
@@ -154,7 +154,11 @@ def measure(
 
 
 def _has_learnt_statistics(layer: keras.Layer) -> bool:
-    return isinstance(layer, inside.NORMS) and layer.trainable and layer.moving_mean.numpy().any()
+    return (
+        isinstance(layer, layer_statistics.NORMS)
+        and layer.trainable
+        and layer.moving_mean.numpy().any()
+    )
 
 
 def _input_spread(model: keras.Model, batch: Any) -> float:
@@ -162,7 +166,7 @@ def _input_spread(model: keras.Model, batch: Any) -> float:
     scaled = any(type(x).__name__ in ("Standardize", "Normalization") for x in model.layers)
     if scaled or keras.tree.is_nested(x) or len(x.shape) != 2:
         return 1.0
-    if not backend.compiler().data.is_numeric(x) or "float" not in str(x.dtype):
+    if not backend.batches.is_numeric(x) or "float" not in str(x.dtype):
         return 1.0
     sizes = np.sqrt(np.square(np.asarray(x, float)).mean(axis=0))
     return float(sizes.max() / min(np.median(sizes[sizes > 0]), 1)) if sizes.any() else 1.0

@@ -10,7 +10,7 @@ import yaml
 from keras import layers
 
 from ..layers.standardize import Fitted
-from . import inside
+from . import layer_statistics
 
 Spec = tuple[str, dict[str, Any]]
 Edit = Callable[[keras.Layer, str, dict[str, Any]], list[Spec]]
@@ -118,7 +118,7 @@ def usual_start(layer: keras.Layer, name: str, arguments: dict[str, Any]) -> lis
 
 def normalised(layer: keras.Layer, name: str, arguments: dict[str, Any]) -> list[Spec]:
     """Batch norm between each linear map and its activation."""
-    if isinstance(layer, inside.NORMS):
+    if isinstance(layer, layer_statistics.NORMS):
         return []
     ((name, arguments),) = usual_start(layer, name, arguments)
     if not hasattr(layer, "kernel"):
@@ -148,7 +148,9 @@ def gated(steps: int) -> Edit:
 
 def with_our_batch_norm(layer: keras.Layer, name: str, arguments: dict[str, Any]) -> list[Spec]:
     axis = {k: v for k, v in arguments.items() if k == "axis"}
-    return [("batch_norm", axis) if isinstance(layer, inside.NORMS) else (name, arguments)]
+    return [
+        ("batch_norm", axis) if isinstance(layer, layer_statistics.NORMS) else (name, arguments)
+    ]
 
 
 def wider(layer: keras.Layer, name: str, arguments: dict[str, Any]) -> list[Spec]:
@@ -164,5 +166,5 @@ def wider(layer: keras.Layer, name: str, arguments: dict[str, Any]) -> list[Spec
 def thinned(layer: keras.Layer, name: str, arguments: dict[str, Any]) -> list[Spec]:
     if "dropout" in name:
         return []
-    fires = inside.activation_of(layer) not in (None, keras.activations.linear)
+    fires = layer_statistics.activation_of(layer) not in (None, keras.activations.linear)
     return [(name, arguments)] + [("dropout", {"keep_prob": 0.5})] * fires

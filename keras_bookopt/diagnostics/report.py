@@ -11,13 +11,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import checks, files
+from ..objective.surface import as_batch
+from ..support import checks, files
 from ..training import data_checks
 from ..training.sources import DEFAULT_BATCH_SIZE
 from . import findings, measurements, plots
 from .findings import Finding
 from .measurements import MOST_ROWS, Measurements
-from .surface import as_batch
 
 _STYLE = """
 body {font: 16px/1.5 system-ui, sans-serif; max-width: 74rem; margin: 2rem auto; padding: 0 1rem}

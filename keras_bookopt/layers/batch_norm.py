@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from .. import checks
 from ..backend import Tensor, tensors
+from ..support import checks
 from . import masks
 
 

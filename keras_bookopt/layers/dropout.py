@@ -7,8 +7,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from .. import checks
 from ..backend import Tensor
+from ..support import checks
 from . import masks
 
 _KEEP_PROB_HELP = (

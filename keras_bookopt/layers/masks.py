@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from keras import ops
 
 from ..backend import Tensor, tensors
-from ..hashing import fold, mix, scramble, word
+from ..support.hashes import fold, mix, scramble, word
 
 _part: contextvars.ContextVar[tuple[Tensor, Tensor]] = contextvars.ContextVar(
     "part", default=(None, None)

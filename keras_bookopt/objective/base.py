@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import ops
 
-from .. import backend, hashing, memory
+from .. import backend
 from ..backend import Tensor, tensors
+from ..backend.scopes import VariableScope
 from ..layers.masks import rows_from
+from ..support import hashes, memory
 
 
 class Point(NamedTuple):
@@ -33,13 +36,17 @@ def widest_dtype(weights: Sequence[Any]) -> str:
     return "float64" if any(weight.dtype == "float64" for weight in weights) else "float32"
 
 
+def _fingerprint(values: list[Tensor]) -> Tensor:
+    return hashes.fingerprint(list(map(tensors.words_of, values)))
+
+
 def stacked(row: Callable[[Tensor], Tensor], count: int, width: int, dtype: str) -> Tensor:
     """The matrix whose row `i` is `row(e_i)`, filled in place."""
 
     def of_index(i: Tensor) -> Tensor:
         return row(ops.cast(ops.equal(ops.arange(count, dtype="int32"), i), dtype))
 
-    return backend.calculus().stacked(of_index, count, width, dtype)
+    return backend.calculus.stacked(of_index, count, width, dtype)
 
 
 class Objective:
@@ -48,6 +55,9 @@ class Objective:
     So every trial of a step meets the same dropout masks, and only the trial that is committed
     moves batch-norm statistics and metrics. A subclass writes `loss`.
     """
+
+    refuses_narrow_loss = True
+    """Whether float64 weights need a float64 loss. A model is checked before its first step."""
 
     def __init__(self, weights: Sequence[keras.Variable], batch: Any = ()) -> None:
         self.weights, self.batch = list(weights), batch
@@ -59,7 +69,7 @@ class Objective:
         self.metrics: Sequence[keras.Variable] = ()
         self.ignored: Sequence[keras.Variable] = ()
         """Variables that an evaluation reads, though the loss does not depend on them."""
-        self._calculus = backend.calculus()
+        self._calculus = backend.calculus
 
     def loss(self, batch: Any) -> Tensor:
         """The loss, from the variables as the current `StatelessScope` shows them."""
@@ -68,6 +78,11 @@ class Objective:
     def observe(self, batch: Any) -> Tensor:
         """`loss`, with whatever else a step records."""
         return self.loss(batch)
+
+    def measure(self) -> tuple[float, dict[str, float]]:
+        """Returns the loss and the mean square of any named terms, at the present weights."""
+        with VariableScope():
+            return np.asarray(self.loss(self.batch)).item(), {}
 
     def gauss_newton(self, w: Tensor) -> Curvature:
         raise ValueError(
@@ -105,8 +120,8 @@ class Objective:
                 value if id(variable) in metrics else ops.where(sound, value, variable * 1)
             )
 
-    def scope(self, pieces: Sequence[Tensor], others: Any = ()) -> "Scope":
-        return Scope([*zip(self.weights, pieces, strict=True), *others])
+    def scope(self, pieces: Sequence[Tensor], others: Any = ()) -> VariableScope:
+        return VariableScope([*zip(self.weights, pieces, strict=True), *others])
 
     def over_parts(self, function: Callable[..., Any], total: Any) -> Any:
         """Folds `function(total, batch, first_row, share)` over the parts of the batch."""
@@ -129,7 +144,7 @@ class Objective:
 
         zero = ops.zeros((), self.dtype)
         f, g, state = self.over_parts(add, (zero, ops.zeros_like(w), None))
-        return Point(w, f, self.agreed(g), state)
+        return Point(w, self._calculus.nan_if_bad_index(f), self.agreed(g), state)
 
     def agreed(self, derivative: Tensor) -> Tensor:
         """Of the whole loss, from this replica's."""
@@ -149,7 +164,8 @@ class Objective:
                 "The loss does not depend on the variables. Compute it from them inside the "
                 "function, with `keras.ops` or TensorFlow and not with NumPy."
             )
-        if self.dtype == "float64" and keras.backend.standardize_dtype(f.dtype) != "float64":
+        narrow = self.dtype == "float64" and keras.backend.standardize_dtype(f.dtype) != "float64"
+        if narrow and self.refuses_narrow_loss:
             raise ValueError(
                 "The weights are float64 but the loss is not, which would end progress early. "
                 "Call `keras_bookopt.use_float64()` before building and compiling the model."
@@ -215,30 +231,14 @@ class Objective:
                 "Draw them with `keras.random` and a `SeedGenerator`, or through `resample`."
             )
         leaves = [leaf for leaf in keras.tree.flatten(self.batch) if leaf is not None]
-        numeric = [leaf for leaf in leaves if backend.compiler().data.is_numeric(leaf)]
+        numeric = [leaf for leaf in leaves if backend.batches.is_numeric(leaf)]
         ignored = {id(tensors.handle(variable)) for variable in [*self.ignored, *self.weights]}
         read = [v for v in traced.variables or self.surroundings() if id(v) not in ignored]
         # Hashed now, before a commit changes them.
-        others = hashing.fingerprint([ops.zeros((), "int32"), *read, *numeric])
+        others = _fingerprint([ops.zeros((), "int32"), *read, *numeric])
         complete = traced.variables is not None and len(numeric) == len(leaves)
-        return traced.function, lambda w: hashing.fingerprint([w, others]), complete
+        return traced.function, lambda w: _fingerprint([w, others]), complete
 
     def surroundings(self) -> list[Any]:
         """The variables that the loss is known to read, where tracing can't list them."""
         return []
-
-
-class Scope(keras.StatelessScope):
-    """Remembers which variables were assigned inside it."""
-
-    def __init__(self, mapping: list[tuple[keras.Variable, Tensor]]) -> None:
-        super().__init__(mapping, collect_losses=True)
-        self._assigned: dict[int, keras.Variable] = {}
-
-    def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
-        self._assigned[id(update[0])] = update[0]
-        super().add_update(update)
-
-    @property
-    def assigned(self) -> list[keras.Variable]:
-        return list(self._assigned.values())

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from .. import checks
 from ..backend import Tensor
-from ..errors import suggestion
+from ..backend.scopes import VariableScope
+from ..support import checks
+from ..support.errors import suggestion
 from .base import Curvature, Objective
 
 
@@ -54,6 +56,12 @@ class ResidualObjective(Objective):
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
         return sum(self._weight(name, r) * ops.mean(r * r) for name, r in terms.items())
+
+    def measure(self) -> tuple[float, dict[str, float]]:
+        with VariableScope():
+            terms = self.terms()
+            loss = np.asarray(self.total(terms)).item()
+        return loss, {name: np.mean(np.square(r)).item() for name, r in terms.items()}
 
     def gauss_newton(self, w: Tensor) -> Curvature:
         def scaled(batch: Any) -> Tensor:

@@ -5,7 +5,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from .. import backend, keras_internals
+from .. import backend
+from ..compat.layers import is_masked
+from ..compat.models import compiled_losses
 from .models import ModelObjective
 
 _PROBE_ROWS = 24
@@ -16,12 +18,12 @@ def rows_are_independent(model: keras.Model, batch: Any) -> bool:
 
     Trying it covers the user's own layers and losses, which a list of classes would not.
     """
-    data = backend.compiler().data
+    data = backend.batches
     rows = data.leaves(batch)[0].shape[0]
     if rows < 2 or not data.is_dense(batch):
         return False
     # A few rows may well miss the rare weights that these reductions divide by.
-    losses = keras_internals.compiled_losses(model) if model.loss is not None else []
+    losses = compiled_losses(model) if model.loss is not None else []
     if any(loss.reduction not in ("sum_over_batch_size", "mean") for _, loss, _ in losses):
         return False
     sample = data.take_rows(batch, np.unique(np.linspace(0, rows - 1, _PROBE_ROWS).astype(int)))
@@ -45,7 +47,7 @@ def rows_are_independent(model: keras.Model, batch: Any) -> bool:
 
     # A masked loss is a mean over tokens, of which the parts need not have equal shares.
     return (
-        not any(map(keras_internals.is_masked, whole))
+        not any(map(is_masked, whole))
         and close(loss, head_loss + tail_loss)
         and all(
             close(a, np.concatenate(parts)) for a, *parts in zip(whole, head, tail, strict=True)
@@ -55,6 +57,6 @@ def rows_are_independent(model: keras.Model, batch: Any) -> bool:
 
 def bytes_per_row(model: keras.Model, batch: Any) -> int:
     """Roughly the memory that a gradient takes for each row."""
-    return backend.calculus().bytes_per_row(
+    return backend.calculus.bytes_per_row(
         lambda part: (o := ModelObjective(model, part)).evaluate(o.current()).g, batch
     )

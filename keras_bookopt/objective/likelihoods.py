@@ -5,8 +5,9 @@ from typing import Any
 import keras
 from keras import losses, ops
 
-from .. import backend, keras_internals
+from .. import backend
 from ..backend import Tensor
+from ..compat.models import compiled_losses
 from ..losses import InStandardUnits
 
 _KINDS = {
@@ -61,7 +62,7 @@ def _outputs(model: keras.Model, prediction: Any) -> list[tuple[keras.Loss, floa
     names = getattr(model, "output_names", None) or []
     flat = keras.tree.flatten(prediction)
     found = []
-    for path, loss, weight in keras_internals.compiled_losses(model):
+    for path, loss, weight in compiled_losses(model):
         by_name = not isinstance(prediction, dict) and len(path) == 1 and path[0] in names
         output = flat[names.index(path[0])] if by_name else _part(prediction, path)
         found.append((loss, 1.0 if weight is None else weight, output, path))
@@ -90,9 +91,10 @@ def curvatures(model: keras.Model, prediction: Any, sample_weight: Any) -> Tenso
         reduction = _Reduction(name="shares", reduction=loss.reduction, dtype=loss.dtype)
         own_weight = _part(sample_weight, path) if sample_weight is not None else None
         values = ops.ones_like(output[..., 0] if len(output.shape) > 1 else output)
-        _, _, (share,) = backend.calculus().pull_back(
+        _, _, (share,) = backend.calculus.pull_back(
             lambda v, r=reduction, o=output, s=own_weight: (r(v[0], o, s), None), [values]
         )
+        assert share is not None
         share = weight * (share[..., None] if len(output.shape) > 1 else share)
         kind, p = _kind(loss), _mean(loss, output)
         width = output.shape[-1] if len(output.shape) > 1 else 1

@@ -6,12 +6,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from .. import backend, keras_internals
+from .. import backend
 from ..backend import Tensor, tensors
+from ..compat.layers import all_layers
+from ..compat.models import call_model, compute_loss, loss_tracker
 from ..layers import BatchNorm
-from . import likelihoods, sharing
+from . import data_parallel, likelihoods
 from .base import Curvature, Objective
-from .sharing import rows_of
+from .data_parallel import rows_of
 
 # The per-row Jacobian is formed in pieces of about this many numbers.
 _JACOBIAN_PIECE = 1 << 23
@@ -19,7 +21,7 @@ _JACOBIAN_PIECE = 1 << 23
 
 def _slice(batch: Any, start: Tensor, count: Tensor) -> Any:
     rows = ops.arange(count, dtype="int32") + start
-    return backend.compiler().data.take_rows(batch, rows)
+    return backend.batches.take_rows(batch, rows)
 
 
 def in_chunks(function: Callable[..., Any], total: Any, batch: Any, size: int, dtype: str) -> Any:
@@ -46,6 +48,8 @@ class ModelObjective(Objective):
         independent_rows: Whether a row's output is the same whatever else is in the batch.
     """
 
+    refuses_narrow_loss = False
+
     def __init__(
         self,
         model: keras.Model,
@@ -59,17 +63,17 @@ class ModelObjective(Objective):
         self.metrics = model.metrics_variables
         self.ignored = model.metrics_variables + [
             variable
-            for layer in keras_internals.all_layers(model)
+            for layer in all_layers(model)
             if type(layer) in norms and layer.trainable and not getattr(layer, "renorm", False)
             for variable in layer.non_trainable_weights
         ]
 
     def predict(self, batch: Any) -> Any:
         """On this replica alone."""
-        return keras_internals.call(self._model, self._unpacked(batch)[0], training=True)
+        return call_model(self._model, self._unpacked(batch)[0], training=True)
 
     def agreed(self, derivative: Tensor) -> Tensor:
-        return sharing.mean_gradients([derivative])[0]
+        return data_parallel.mean_gradients([derivative])[0]
 
     _unpacked = staticmethod(keras.utils.unpack_x_y_sample_weight)
 
@@ -78,15 +82,15 @@ class ModelObjective(Objective):
 
     def loss_and_prediction(self, batch: Any) -> tuple[Tensor, Any]:
         x, y, sample_weight = self._unpacked(batch)
-        prediction = sharing.predict(self._model, x, training=True)
-        loss = keras_internals.loss(self._model, x, y, prediction, sample_weight, training=True)
+        prediction = data_parallel.predict(self._model, x, training=True)
+        loss = compute_loss(self._model, x, y, prediction, sample_weight, training=True)
         return loss, prediction
 
     def observe(self, batch: Any) -> Tensor:
         x, y, sample_weight = self._unpacked(batch)
         loss, prediction = self.loss_and_prediction(batch)
-        loss = sharing.agreed(loss)
-        keras_internals.loss_tracker(self._model).update_state(loss, rows_of(batch))
+        loss = data_parallel.mean_loss(loss)
+        loss_tracker(self._model).update_state(loss, rows_of(batch))
         self._model.compute_metrics(x, y, prediction, sample_weight)
         return loss
 
@@ -105,7 +109,7 @@ class ModelObjective(Objective):
         width = self._weighted_means(w, _slice(self.batch, 0, 1), 0)[0].shape[1]
         known = isinstance(rows, int)
         # TensorFlow can't vectorise the gradient of a recurrent layer's loop.
-        layers = keras_internals.all_layers(self._model)
+        layers = all_layers(self._model)
         if not self._independent_rows or any(isinstance(x, keras.layers.RNN) for x in layers):
             if not known:
                 raise ValueError(
@@ -123,14 +127,18 @@ class ModelObjective(Objective):
             return self.curvature_from(self._row_jacobians(w, self.batch, 0), diagonal)
 
         def add(total: Tensor, batch: Any, first_row: Tensor, share: Tensor) -> Tensor:
-            team = tensors.team()
-            part = sharing.Part(batch, 0, None) if team is None else sharing.part_of(batch, team)
+            group = tensors.replica_group()
+            part = (
+                data_parallel.Part(batch, 0, None)
+                if group is None
+                else data_parallel.part_of(batch, group)
+            )
             jacobian = self._row_jacobians(w, part.batch, first_row + part.start)
             if part.real is not None:
                 jacobian *= ops.cast(ops.repeat(part.real, width), self.dtype)[:, None]
-            if team is not None:
+            if group is not None:
                 own, whole = (ops.cast(rows_of(b), self.dtype) for b in (part.batch, batch))
-                share *= team.size * own / whole
+                share *= group.size * own / whole
             return total + share * self._calculus.gram(jacobian, of_rows=False)
 
         size = max(1, min(_JACOBIAN_PIECE // (width * self.size), self._chunk_size or 1 << 30))

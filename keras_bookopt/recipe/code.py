@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import InputError, KeyPath, suggestion
+from ..support.errors import InputError, KeyPath, suggestion
 
 
 @functools.cache

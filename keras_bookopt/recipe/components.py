@@ -10,7 +10,7 @@ from typing import Any
 from keras import tree
 from keras.optimizers.schedules import LearningRateSchedule
 
-from ..errors import InputError, KeyPath, suggestion
+from ..support.errors import InputError, KeyPath, suggestion
 from . import catalogue
 from .catalogue import Entry
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ..errors import InputError, KeyPath
+from ..support.errors import InputError, KeyPath
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 40

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ..errors import InputError
+from ..support.errors import InputError
 from . import components, layering
 from .components import Component
 from .document import Node, standard_key

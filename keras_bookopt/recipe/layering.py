@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import InputError, suggestion
+from ..support.errors import InputError, suggestion
 from . import document
 from .document import Node
 from .schema import SOURCES, TABLE_KEYS

@@ -8,7 +8,7 @@ from typing import Any
 
 import pydantic
 
-from ..errors import InputError, KeyPath, suggestion
+from ..support.errors import InputError, KeyPath, suggestion
 from . import components, layering, schema, stack
 from .code import Code
 from .components import Component

@@ -6,8 +6,10 @@ from typing import Any
 
 import keras
 
-from .. import keras_internals, seeds
-from ..errors import InputError, KeyPath
+from ..backend.process_settings import seeded_python_random
+from ..compat.variables import deferring_variables
+from ..support import seeds
+from ..support.errors import InputError, KeyPath
 from . import components, stack
 from .components import Component
 from .loading import MODEL_CODE, Recipe
@@ -25,7 +27,7 @@ def build(
     for layer in before:
         chain.add(layer, ("data",))
     if MODEL_CODE in recipe.code:
-        with seeds.scope(seeds.derive(recipe.settings.seed, "model")):
+        with seeded_python_random(seeds.derive(recipe.settings.seed, "model")):
             model = recipe.code[MODEL_CODE]()
             if not isinstance(model, keras.Layer):
                 raise InputError(
@@ -40,7 +42,7 @@ def build(
             )
     else:
         _add_hidden(chain, recipe)
-        with seeds.scope(seeds.derive(recipe.settings.seed, "output")):
+        with seeded_python_random(seeds.derive(recipe.settings.seed, "output")):
             chain.add(output(), ("task",))
     for layer in after:
         chain.add(layer, ("task",))
@@ -65,7 +67,7 @@ def _add_hidden(chain: "_Chain", recipe: Recipe) -> None:
         )
         place = ("weights", drawn) if has_random_weights else ("noise", position)
         drawn += bool(has_random_weights)
-        with seeds.scope(seeds.derive(recipe.settings.seed, *place)):
+        with seeded_python_random(seeds.derive(recipe.settings.seed, *place)):
             chain.add(component.with_default(name=next(names)).build(), component.key)
 
 
@@ -100,7 +102,7 @@ class _Chain:
         subject = f"{layer.name} on inputs of shape {x.shape[1:]}"
         if len(x.shape) == 2 and _rank_wanted_by(layer) > 2:
             raise InputError(f"{subject}: it needs more axes. Put a `reshape` before it.", key)
-        with components.blaming(key, subject), keras_internals.deferring_variables():
+        with components.blaming(key, subject), deferring_variables():
             self.output = layer(x)
             self._weights += layer.count_params()
             stack.refuse_many_weights(self._weights, key)

@@ -5,11 +5,12 @@ from typing import Any
 
 import keras
 
-from .. import checks, keras_internals
-from ..errors import InputError, KeyPath, suggestion
+from ..compat.layers import all_layers
 from ..layers import BatchNorm
 from ..optimizers.second_order.driver import SecondOrderOptimizer
-from ..training import hooks
+from ..support import checks
+from ..support.errors import InputError, KeyPath, suggestion
+from ..training import callback_needs
 from ..training.sources import DEFAULT_BATCH_SIZE
 from . import catalogue, components, schema
 from .components import Component
@@ -53,7 +54,7 @@ class Phase:
 
     def check(self, model: keras.Model, logs: list[str]) -> None:
         """Finds now what would otherwise fail when the phase begins."""
-        layers = keras_internals.all_layers(model)[1:]
+        layers = all_layers(model)[1:]
         names = [layer.name for layer in layers if layer.trainable_weights]
         for position, name in enumerate(self.settings.freeze):
             if name not in names:
@@ -79,7 +80,7 @@ class Phase:
         for name, component in self.callbacks.items():
             callback = component.build()
             with components.blaming(component.key, name):
-                hooks.refuse_conflicts([callback], optimizer)
+                callback_needs.refuse_conflicts([callback], optimizer)
             monitor = callback.monitor or "val_loss"
             if monitor not in logs:
                 way_out = (

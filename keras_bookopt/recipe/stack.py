@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .. import checks
-from ..errors import InputError, KeyPath, suggestion
+from ..support import checks
+from ..support.errors import InputError, KeyPath, suggestion
 from . import components
 from .components import Component
 

@@ -7,8 +7,9 @@ import keras
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..errors import InputError
 from ..losses import InStandardUnits
+from ..support import precision
+from ..support.errors import InputError
 from . import components
 from .components import Component
 from .loading import Recipe
@@ -25,7 +26,7 @@ _FOR_CLASSES = (
 
 def output_layer(units: int, activation: str | None = None) -> keras.Layer:
     """In full precision under a mixed policy, as the loss needs."""
-    return keras.layers.Dense(units, activation, dtype=keras.config.floatx(), name="output")
+    return keras.layers.Dense(units, activation, dtype=precision.floatx(), name="output")
 
 
 class Task:
@@ -69,15 +70,15 @@ class Task:
 
     def targets(self, y: np.ndarray) -> np.ndarray:
         if self.form == "one_hot":
-            return keras.utils.to_categorical(y, self._classes).astype(keras.config.floatx())
-        return y.reshape(len(y), -1).astype(keras.config.floatx()) if self.form == "binary" else y
+            return keras.utils.to_categorical(y, self._classes).astype(precision.floatx())
+        return y.reshape(len(y), -1).astype(precision.floatx()) if self.form == "binary" else y
 
     def output_layer_targets(self, y: np.ndarray) -> np.ndarray:
         """What the dense output layer should give, before any return to the original units."""
         return self._scaling.apply(y) if self._scaling else self.targets(y)
 
     def loss(self) -> keras.Loss:
-        loss = self.loss_component.build()
+        loss = self.loss_component.with_default(dtype=precision.floatx()).build()
         return InStandardUnits(loss, self._scaling.spread.tolist()) if self._scaling else loss
 
     def metrics(self) -> list[Any]:
@@ -87,7 +88,7 @@ class Task:
             "sparse": keras.metrics.SparseCategoricalAccuracy,
             "one_hot": keras.metrics.CategoricalAccuracy,
         }
-        own = kinds[self.form](name="rmse" if self.form == "values" else "accuracy")
+        own = kinds[self.form]("rmse" if self.form == "values" else "accuracy", precision.floatx())
         named = {own.name: own}
         for component in self._metrics:
             # Keras would number the name by how many such metrics the process has made.
@@ -98,7 +99,7 @@ class Task:
                 )
             if "sparse_y_pred" in component.entry.parameters:
                 component = component.with_default(sparse_y_pred=False)
-            named[name] = component.with_default(name=name).build()
+            named[name] = component.with_default(name=name, dtype=precision.floatx()).build()
         return list(named.values())
 
 

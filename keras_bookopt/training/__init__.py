@@ -1,1 +1,1 @@
-"""The compiled training loop, and what needs both a model and data."""
+"""The compiled training loop, and its two entry points for models: `fit` and `attach`."""

@@ -1,61 +1,59 @@
-"""Finds faults in the data that compiled code would hide."""
-
-from typing import Any
+"""Finds faults in arrays before any weight moves. Streams can't be checked in advance."""
 
 import keras
 import numpy as np
 from keras import ops
 
-from .. import backend, keras_internals
-from .runner import Runner
-from .sources import Arrays, Block, Source
+from .. import backend
+from ..backend.types import Batch
+from ..compat.layers import layers_fed_by
+from .sources import ArraySource, Block, Source
+from .step_runner import StepRunner
 
-_WAY_OUT = "Fill in or remove such values."
 
-
-def non_finite_entry(batch: Any) -> tuple[str, int] | None:
-    """The part of the batch ("x", "y" or "sample_weight") and the row of a NaN or infinity."""
+def non_finite_entry(batch: Batch) -> tuple[str, int] | None:
+    """Returns the part ("x", "y" or "sample_weight") and the row of a NaN or an infinity."""
     parts = keras.utils.unpack_x_y_sample_weight(batch)
     for name, part in zip(("x", "y", "sample_weight"), parts, strict=True):
-        found = backend.compiler().data.first_non_finite(part)
-        if found is not None:
-            return name, found[1]
+        row = backend.batches.first_non_finite(part)
+        if row is not None:
+            return name, row
     return None
 
 
-def check(model: keras.Model, probe: Runner, training: Source, validation: Source | None) -> None:
-    """Raises ValueError before any weight moves. Streams can't be checked in advance."""
-    tolerated = False
-    if isinstance(training, Arrays) and training.dense:
-        _check_embedding_ids(model, training, "")
-        if entry := non_finite_entry(training.data):
-            # Some models mark missing values with NaN and cope, so try one step and see.
-            rows = (entry[1] + np.arange(training.batch_size)) % training.rows
-            tolerated = probe.survives(Block(Block(training.data, rows[None]).batch(0)))
-            if not tolerated:
-                raise ValueError(
-                    f"`{entry[0]}` has a NaN or an infinity in row {entry[1]}, which would ruin "
-                    f"the weights. {_WAY_OUT}"
-                )
-    if isinstance(validation, Arrays) and validation.dense:
-        _check_embedding_ids(model, validation, "validation ")
-        entry = non_finite_entry(validation.data)
-        if entry and not tolerated:
+def refuse_non_finite(runner: StepRunner, training: Source, validation: Source | None) -> None:
+    """Raises ValueError for a NaN or an infinity, unless a trial step shows that the model copes.
+
+    Some models mark missing values with NaN on purpose.
+    """
+    for source, which in ((training, "The"), (validation, "The validation")):
+        if not (isinstance(source, ArraySource) and (entry := non_finite_entry(source.data))):
+            continue
+        size = training.batch_size if isinstance(training, ArraySource) else source.batch_size
+        rows = (entry[1] + np.arange(size)) % source.rows
+        if not runner.stays_finite(Block(backend.batches.take_rows(source.data, rows))):
+            ruined = "the weights" if source is training else "the validation loss"
             raise ValueError(
-                f"The validation `{entry[0]}` has a NaN or an infinity in row {entry[1]}, though "
-                f"the training data have none. {_WAY_OUT}"
+                f"{which} `{entry[0]}` has a NaN or an infinity in row {entry[1]}, which would "
+                f"ruin {ruined}. Fill in or remove such values."
             )
 
 
-def _check_embedding_ids(model: keras.Model, source: Arrays, which: str) -> None:
-    """XLA reads the nearest row for an id that is out of range, without a word."""
-    x = keras.utils.unpack_x_y_sample_weight(source.data)[0]
-    for layer, ids in keras_internals.layers_fed_by(model, x):
-        if isinstance(layer, keras.layers.Embedding):
-            low, high = (int(ops.convert_to_numpy(f(ids))) for f in (ops.min, ops.max))
-            if low < -layer.input_dim or high >= layer.input_dim:
-                raise ValueError(
-                    f"The {which}ids for '{layer.name}' run from {low} to {high}, but its "
-                    f"input_dim={layer.input_dim} allows 0 to {layer.input_dim - 1}. "
-                    "Raise `input_dim`, or renumber the ids."
-                )
+def refuse_unknown_ids(model: keras.Model, training: Source, validation: Source | None) -> None:
+    """Raises ValueError if an input goes straight to an `Embedding` that is too small for it.
+
+    Any other id is checked when its step runs.
+    """
+    for source, which in ((training, "The"), (validation, "The validation")):
+        if not (isinstance(source, ArraySource) and source.is_dense):
+            continue
+        x = keras.utils.unpack_x_y_sample_weight(source.data)[0]
+        for layer, ids in layers_fed_by(model, x):
+            if isinstance(layer, keras.layers.Embedding):
+                low, high = (int(ops.convert_to_numpy(f(ids))) for f in (ops.min, ops.max))
+                if low < -layer.input_dim or high >= layer.input_dim:
+                    raise ValueError(
+                        f"{which} ids for '{layer.name}' run from {low} to {high}, but its "
+                        f"input_dim={layer.input_dim} allows 0 to {layer.input_dim - 1}. "
+                        "Raise `input_dim`, or renumber the ids."
+                    )

@@ -8,25 +8,25 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .. import backend, files
+from .. import backend
+from ..support import files
 
 
 def chiefs_number(strategy: Any, number: int) -> int:
-    return int(backend.compiler().from_chief(strategy, str(number).encode()))
+    return int(backend.devices.from_chief(strategy, str(number).encode()))
 
 
 @contextlib.contextmanager
 def locked_folder(strategy: Any, folder: Path) -> Iterator[Path]:
     """The chief gets `folder`. Another worker gets a passing copy, so no disk need be shared."""
-    compiler = backend.compiler()
-    if compiler.is_chief(strategy):
+    if backend.devices.is_chief(strategy):
         with files.locked(folder):
-            if compiler.workers(strategy) > 1:
-                compiler.from_chief(strategy, _packed(folder))
+            if backend.devices.workers(strategy) > 1:
+                backend.devices.from_chief(strategy, _packed(folder))
             yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
-        with zipfile.ZipFile(io.BytesIO(compiler.from_chief(strategy, b""))) as archive:
+        with zipfile.ZipFile(io.BytesIO(backend.devices.from_chief(strategy, b""))) as archive:
             archive.extractall(scratch)
         yield Path(scratch)
 

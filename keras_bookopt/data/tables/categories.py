@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...errors import InputError
+from ...support.errors import InputError
 from ..columns import Column, Kind
 from . import words
 from .dates import Dates

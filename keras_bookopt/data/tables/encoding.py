@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..columns import Column, Kind, is_far
-from . import categories, grids, reading, words
+from . import categories, reading, table_files, words
 from .reading import Form, Hints, Table
 
 
@@ -84,7 +84,7 @@ def read_rows(
     """The matrix of new rows, their ids if they have any, and the notes of `encode`."""
     names = [column.name for column in columns]
     forms, id_key = forms_of(columns), words.name_key(id_name or "")
-    with grids.opened(source, [*names, *filter(None, [id_name])], hints.sheet) as grid:
+    with table_files.opened(source, [*names, *filter(None, [id_name])], hints.sheet) as grid:
         reading.find(grid, names)
         has_ids = bool(id_name) and id_key in map(words.name_key, grid.header)
         table = Table(grid, forms | ({id_key: "text"} if has_ids else {}), hints)

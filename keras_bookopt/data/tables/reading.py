@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...errors import InputError, suggestion
-from . import grids, numbers, words
+from ...support.errors import InputError, suggestion
+from . import numbers, table_files, words
 from .dates import Dates
 
 Form = Literal["number", "text", "either"]
@@ -42,7 +42,7 @@ def is_unnamed(key: str) -> bool:
     return bool(_UNNAMED.fullmatch(key))
 
 
-def find(grid: grids.Grid, names: Sequence[str]) -> list[str]:
+def find(grid: table_files.Grid, names: Sequence[str]) -> list[str]:
     """The keys of columns that must be there."""
     known = {words.name_key(name): name for name in grid.header}
     missing = [name for name in names if words.name_key(name) not in known]
@@ -65,7 +65,7 @@ class _Column:
 class Table:
     """The columns that `forms` lists by key. A file's empty rows are left out."""
 
-    def __init__(self, grid: grids.Grid, forms: Mapping[str, Form], hints: Hints) -> None:
+    def __init__(self, grid: table_files.Grid, forms: Mapping[str, Form], hints: Hints) -> None:
         self._grid, self._hints = grid, hints
         self.decimal = hints.decimal
         self.date_orders: dict[str, str] = {}
@@ -110,7 +110,7 @@ class Table:
         """It is "either" only for a column that is all blank."""
         return self._columns[key].form
 
-    def _add(self, batch: grids.Batch) -> None:
+    def _add(self, batch: table_files.Batch) -> None:
         cells = {key: self._typed(key, batch[c.place]) for key, c in self._columns.items()}
         texts = [key for key in cells if self.form(key) == "number" and _is_text(cells[key])]
         self.decimal = self.decimal or self._decimal_mark([cells[key] for key in texts])
@@ -180,7 +180,7 @@ class Table:
             way_out = "Mend it or leave it blank, or list the column under `categorical`."
         raise self.error(key, self.rows + misfit, f"{cell!r:.60} is not a number. {way_out}")
 
-    def _look_for_strays(self, batch: grids.Batch) -> None:
+    def _look_for_strays(self, batch: table_files.Batch) -> None:
         """Refuses a second header, and notes the rows whose first cells read like "Total"."""
         header, texts = self._grid.header, [i for i, cells in enumerate(batch) if _is_text(cells)]
         named = [i for i in texts if header[i]][:3]
@@ -268,7 +268,7 @@ def _is_text(cells: pa.Array) -> bool:
     return cells.type == pa.string()
 
 
-def _filled_rows(batch: grids.Batch) -> np.ndarray:
+def _filled_rows(batch: table_files.Batch) -> np.ndarray:
     empty = np.arange(len(batch[0]))
     for cells in batch:
         cells = cells if len(empty) == len(cells) else cells.take(empty)

@@ -9,11 +9,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from ...errors import InputError
+from ...support import precision
+from ...support.errors import InputError
 from .. import dataset, splits
 from ..columns import Column, one_hot_layers
 from ..sources import Rows
-from . import categories, encoding, grids, reading, words
+from . import categories, encoding, reading, table_files, words
 from .reading import Form, Hints, Table
 from .targets import Targets
 
@@ -60,7 +61,7 @@ class _Reader:
     def __init__(self, settings: Any, classify: bool) -> None:
         self._settings = s = settings
         self._hints = hints_of(s.sheet, s.decimal, s.date_order)
-        self._dtype = keras.config.floatx()
+        self._dtype = precision.floatx()
         named = {
             "target": s.target,
             "id": [s.id] if s.id else [],
@@ -68,7 +69,9 @@ class _Reader:
             "ignore": s.ignore,
             "categorical": s.categorical,
         }
-        with grids.opened(s.table, [n for names in named.values() for n in names], s.sheet) as grid:
+        with table_files.opened(
+            s.table, [n for names in named.values() for n in names], s.sheet
+        ) as grid:
             self._roles = roles = {role: _find(grid, role, names) for role, names in named.items()}
             self._header = {words.name_key(name): name for name in grid.header}
             if not s.id and "id" in self._header and all("id" not in r for r in roles.values()):
@@ -192,7 +195,7 @@ class _Reader:
 
     def _other_file(self, file: str, columns: list[Column], notes: list[str]) -> Rows:
         names = [*(column.name for column in columns), *self._settings.target]
-        with grids.opened(file, names, None) as grid:
+        with table_files.opened(file, names, None) as grid:
             reading.find(grid, names)
             table = Table(grid, encoding.forms_of(columns) | self._target_forms(), self._hints)
         table.refuse_totals()
@@ -219,7 +222,7 @@ class _Reader:
         return lines + ["Decimals are marked by a comma."] * (self._table.decimal == ",")
 
 
-def _find(grid: grids.Grid, role: str, names: list[str]) -> list[str]:
+def _find(grid: table_files.Grid, role: str, names: list[str]) -> list[str]:
     try:
         return reading.find(grid, names)
     except InputError as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import InputError
+from ...support.errors import InputError
 from .. import dataset
 from . import categories
 from .reading import Table

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ... import files
-from ...errors import InputError
+from ...support import files
+from ...support.errors import InputError
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".parquet": None}
 

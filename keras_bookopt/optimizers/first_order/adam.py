@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
-from ... import checks
 from ...backend import Tensor
+from ...support import checks
 from .adaptive import moving_average
 from .base import Assignments, FirstOrderOptimizer, Rate, Scalars
 

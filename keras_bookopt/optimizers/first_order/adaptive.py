@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from ... import checks
 from ...backend import Tensor
+from ...support import checks
 from .base import FirstOrderOptimizer, Rate
 from .momentum import LookingAhead, nesterov_step
 

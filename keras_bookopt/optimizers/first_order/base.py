@@ -7,10 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from ... import checks, schedules
-from ...backend import Rows, Tensor, tensors
+from ... import schedules
+from ...backend import SparseRows, Tensor, tensors
 from ...backend.types import Increment
-from ...keras_internals import OptimizerInternals, moving_averages, rate_setting
+from ...compat.optimizers import OptimizerInternals, moving_averages, rate_setting
+from ...support import checks, precision
 from . import clipping
 
 Rate: TypeAlias = float | keras.optimizers.schedules.LearningRateSchedule
@@ -68,7 +69,7 @@ class FirstOrderOptimizer(OptimizerInternals):
                 kwargs[name] = check(name, kwargs[name])
         super().__init__(learning_rate=learning_rate, **kwargs)
         self._exact_rate = learning_rate if isinstance(learning_rate, float) else None
-        self.scalar_dtype = keras.config.floatx()
+        self.scalar_dtype = precision.floatx()
         self._may_overflow = keras.config.dtype_policy().compute_dtype == "float16"
 
     def rule(self, g: Tensor, *slots: Tensor, **scalars: Tensor) -> tuple[Tensor, ...]:
@@ -163,7 +164,7 @@ class FirstOrderOptimizer(OptimizerInternals):
                     variable.assign(value)
         self.calls.assign_add(ops.cast(finite, self.calls.dtype) if skips else 1)
 
-    def _prepared(self, gradient: Tensor, weight: Any) -> Tensor | Rows:
+    def _prepared(self, gradient: Tensor, weight: Any) -> Tensor | SparseRows:
         """The unscaled gradient in the weight's dtype, by rows if no other row would change."""
         self.slots_of(weight)
         every_row_changes = (
@@ -192,16 +193,16 @@ class FirstOrderOptimizer(OptimizerInternals):
             for a, total in zip(accumulators, totals, strict=True)
         ]
 
-    def _update(self, gradients: list[Tensor | Rows], weights: list[Any]) -> Assignments:
+    def _update(self, gradients: list[Tensor | SparseRows], weights: list[Any]) -> Assignments:
         step = _read(self.iterations)
         scalars = self.scalars(step)
         averages = {self.position_of(w): average for w, average in moving_averages(self)}
         assignments = self.shared_state(scalars)
-        clipped = self._clipped([g.values if isinstance(g, Rows) else g for g in gradients])
+        clipped = self._clipped([g.values if isinstance(g, SparseRows) else g for g in gradients])
         for weight, gradient, g in zip(weights, gradients, clipped, strict=True):
             slots = self.slots_of(weight)
             own = {name: ops.cast(value, _dtype(weight)) for name, value in scalars.items()}
-            if isinstance(gradient, Rows):
+            if isinstance(gradient, SparseRows):
                 assignments += self._by_rows(weight, gradient._replace(values=g), own)
                 continue
             change, *new = self.rule(g, *map(_read, slots), **own)
@@ -222,7 +223,7 @@ class FirstOrderOptimizer(OptimizerInternals):
             assignments.append((weight, w))
         return assignments
 
-    def _by_rows(self, weight: Any, gradient: Rows, scalars: Scalars) -> Assignments:
+    def _by_rows(self, weight: Any, gradient: SparseRows, scalars: Scalars) -> Assignments:
         """What a zero gradient does to all rows, and then what the real one adds to its own."""
         slots, zero = self.slots_of(weight), ops.zeros((), _dtype(weight))
         idle = [tensors.read_rows(slot, gradient.indices) for slot in slots]

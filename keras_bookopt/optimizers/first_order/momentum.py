@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
-from ... import checks
 from ...backend import Tensor
+from ...support import checks
 from .base import FirstOrderOptimizer, Rate, Scalars
 
 

@@ -17,7 +17,7 @@ from ... import backend
 from ...backend import Tensor
 from ...objective import Point
 from .controls import Bracket, WolfeSearch
-from .driver import Situation
+from .driver import StepContext
 from .line_search import LineSearchOptimizer, first_guess, steepest_descent
 from .numerics import choose, dot, finite, limits
 
@@ -36,21 +36,21 @@ class DenseQuasiNewton(LineSearchOptimizer):
         self._fall = self.new("last_fall")
         self._updates = self.new("updates", dtype="int32")
 
-    def control(self, now: Situation) -> WolfeSearch:
+    def control(self, now: StepContext) -> WolfeSearch:
         # `H` errs on the large side, so that the whole step would often be a wasted evaluation.
         last_fall = choose(now.same & (self._updates > 0), self._fall * 1, 0.0)
         return WolfeSearch(now.here, self.direction(now), self.c1, self.c2, last_fall)
 
     def _times(self, vector: Tensor) -> Tensor:
-        return backend.calculus().matvec(self.inverse_hessian.value, vector)
+        return backend.calculus.matvec(self.inverse_hessian.value, vector)
 
-    def direction(self, now: Situation) -> Tensor:
+    def direction(self, now: StepContext) -> Tensor:
         g = now.here.g
         product = ops.cond(now.same, lambda: self._product * 1, lambda: self._times(g))
         return choose(self._updates > 0, -product, steepest_descent(now))
 
     def learn(
-        self, now: Situation, control: Any, state: Bracket, there: Point, failed: Tensor
+        self, now: StepContext, control: Any, state: Bracket, there: Point, failed: Tensor
     ) -> None:
         g, fresh = now.here.g, ops.equal(self._updates, 0)
         s, y = there.w - now.here.w, there.g - g
@@ -78,7 +78,7 @@ class DenseQuasiNewton(LineSearchOptimizer):
             + q[:, None] * hy
         )
         diagonal = choose(fresh & usable, factor * start, 0.0)
-        self.inverse_hessian.assign(backend.calculus().shifted(matrix, diagonal))
+        self.inverse_hessian.assign(backend.calculus.shifted(matrix, diagonal))
         self._updates.assign(choose(failed, 0, self._updates + ops.cast(usable, "int32")))
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from ... import checks
 from ...backend import Tensor
 from ...objective import Point
-from .driver import Situation
+from ...support import checks
+from .driver import StepContext
 from .line_search import LineSearchOptimizer, steepest_descent
 from .numerics import choose, dot, finite
 
@@ -61,7 +61,7 @@ class ConjugateGradient(LineSearchOptimizer):
         self._previous = self.new("previous_gradient", self.size)
         self._promise = self.new("last_first_order_change")
 
-    def _conjugate(self, now: Situation) -> Tensor:
+    def _conjugate(self, now: StepContext) -> Tensor:
         g = now.here.g
         beta = _BETAS[self.method](g, self._previous * 1)
         if self.restart_every:
@@ -70,13 +70,15 @@ class ConjugateGradient(LineSearchOptimizer):
         # Conjugacy means nothing across batches.
         return choose(now.same & (self._promise < 0) & (dot(g, d) < 0), d, -g)
 
-    def direction(self, now: Situation) -> Tensor:
+    def direction(self, now: StepContext) -> Tensor:
         # The first trial promises what the last step did (Nocedal and Wright, section 3.5).
         d = self._conjugate(now)
         length = self._promise / dot(now.here.g, d)
         return choose(finite(length) & (length > 0), length * d, steepest_descent(now))
 
-    def learn(self, now: Situation, control: Any, state: Any, there: Point, failed: Tensor) -> None:
+    def learn(
+        self, now: StepContext, control: Any, state: Any, there: Point, failed: Tensor
+    ) -> None:
         self._direction.assign(self._conjugate(now))
         self._previous.assign(now.here.g)
         self._promise.assign(choose(failed, 0.0, dot(now.here.g, there.w - now.here.w)))

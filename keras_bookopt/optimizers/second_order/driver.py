@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 from keras import ops
 
-from ... import checks, memory
 from ...backend import Tensor
-from ...keras_internals import OptimizerInternals
+from ...compat.optimizers import OptimizerInternals
 from ...objective import Objective, Point
 from ...objective.base import widest_dtype
+from ...support import checks, memory
 from . import outcomes
 from .controls import Control
 from .numerics import choose, finite, limits, norm
@@ -35,7 +35,7 @@ _IDLE_STEPS = 5
 _FAILURES_TO_STOP = 3
 
 
-class Situation(NamedTuple):
+class StepContext(NamedTuple):
     """What a method is told at the start of a step.
 
     Attributes:
@@ -100,11 +100,13 @@ class SecondOrderOptimizer(OptimizerInternals):
     def add_state(self) -> None:
         """Creates the method's variables with `new`, for `size` weights of `dtype`."""
 
-    def control(self, now: Situation) -> Control:
+    def control(self, now: StepContext) -> Control:
         """Chooses a direction, and returns what will decide how far to go."""
         raise NotImplementedError
 
-    def learn(self, now: Situation, control: Any, state: Any, there: Point, failed: Tensor) -> None:
+    def learn(
+        self, now: StepContext, control: Any, state: Any, there: Point, failed: Tensor
+    ) -> None:
         """Updates the method's variables after a step, or resets them if it `failed`."""
 
     def new(self, name: str, *shape: int, dtype: str | None = None) -> keras.Variable:
@@ -186,7 +188,7 @@ class SecondOrderOptimizer(OptimizerInternals):
         unit = self._choose_unit(g)
         state = [variable * 1 for variable in objective.changed]
         here = Point(w, f / unit, choose(sound, g / unit, 0.0), state)
-        now = Situation(objective, here, unit, same, choose(same, self._failures * 1, 0))
+        now = StepContext(objective, here, unit, same, choose(same, self._failures * 1, 0))
         control = self.control(now)
 
         def attempt(search: Any, _: Point, count: Tensor) -> tuple[Any, Point, Tensor]:
@@ -219,7 +221,7 @@ class SecondOrderOptimizer(OptimizerInternals):
         self._unit.assign(unit)
         return choose(unit > 0, unit, 1.0)
 
-    def _take_stock(self, now: Situation, there: Point, sound: Tensor) -> Tensor:
+    def _take_stock(self, now: StepContext, there: Point, sound: Tensor) -> Tensor:
         """Records whether the step made progress, and why to stop if so. Returns if it failed."""
         here = now.here
         records = choose(now.same, self._records * 1, ops.stack([here.f, norm(here.g)]))
@@ -265,6 +267,10 @@ class SecondOrderOptimizer(OptimizerInternals):
         """Whether it has stopped for want of progress, which new sample points may bring."""
         stuck = (Reason.ZERO_GRADIENT, Reason.PRECISION, Reason.NO_DESCENT)
         return int(self._reason.numpy()) in stuck
+
+    def at_standstill(self) -> bool:
+        """Whether it has stopped where the gradient leads no further, short of any `target_loss`."""
+        return self.exhausted() or int(self._reason.numpy()) == Reason.TOLERANCE
 
     def carry_on(self) -> None:
         """Forgets why the last run stopped, since the next may have another objective."""

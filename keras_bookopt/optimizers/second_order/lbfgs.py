@@ -5,10 +5,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from ... import backend, checks
+from ... import backend
 from ...backend import Tensor
 from ...objective import Point
-from .driver import Situation
+from ...support import checks
+from .driver import StepContext
 from .line_search import LineSearchOptimizer, first_guess, steepest_descent
 from .numerics import choose, dot, finite
 
@@ -48,15 +49,17 @@ class LBFGS(LineSearchOptimizer):
         self._scale = self.new("initial_diagonal", self.size)
         self._updates = self.new("updates", dtype="int32")
 
-    def direction(self, now: Situation) -> Tensor:
-        times, g = backend.calculus().matvec, now.here.g
+    def direction(self, now: StepContext) -> Tensor:
+        times, g = backend.calculus.matvec, now.here.g
         s, y, inverse = (table.value for table in (self._s, self._y, self._inverse))
         a = times(inverse, times(s, g))
         r = self._scale * (g - times(y, a, transposed=True))
         c = times(inverse, self._curvatures * a - times(y, r), transposed=True)
         return choose(self._updates > 0, -r - times(s, c, transposed=True), steepest_descent(now))
 
-    def learn(self, now: Situation, control: Any, state: Any, there: Point, failed: Tensor) -> None:
+    def learn(
+        self, now: StepContext, control: Any, state: Any, there: Point, failed: Tensor
+    ) -> None:
         s, y = there.w - now.here.w, there.g - now.here.g
         ys = dot(y, s)
         diagonal = choose(self._updates > 0, self._scale * 1, first_guess(now))
@@ -68,7 +71,7 @@ class LBFGS(LineSearchOptimizer):
             table.assign(_with_row(table.value, i, choose(usable, row, 0.0)))
         # The oldest pair's row and column go, and the new pair's column comes.
         times, new = (
-            backend.calculus().matvec,
+            backend.calculus.matvec,
             ops.equal(ops.arange(self._length, dtype="int32"), i),
         )
         kept = choose(new[:, None] | new | ops.equal(self._updates, 0), 0.0, self._inverse.value)

@@ -4,14 +4,14 @@ from typing import Any, ClassVar
 
 from keras import ops
 
-from ... import checks
 from ...backend import Tensor
+from ...support import checks
 from .controls import WolfeSearch
-from .driver import SecondOrderOptimizer, Situation
+from .driver import SecondOrderOptimizer, StepContext
 from .numerics import choose, finite, norm
 
 
-def first_guess(now: Situation) -> Tensor:
+def first_guess(now: StepContext) -> Tensor:
     """A diagonal inverse Hessian for when nothing is known, which gives a step of length 1.
 
     Steepest descent is tried first. If that fails the weights may be badly scaled, so the next
@@ -25,7 +25,7 @@ def first_guess(now: Situation) -> Tensor:
     return choose(finite(guess), guess, 1.0)
 
 
-def steepest_descent(now: Situation) -> Tensor:
+def steepest_descent(now: StepContext) -> Tensor:
     return -first_guess(now) * now.here.g
 
 
@@ -46,8 +46,8 @@ class LineSearchOptimizer(SecondOrderOptimizer):
             "c2", c2, above=self.c1, below=1, hint="The Wolfe conditions need 0 < c1 < c2 < 1."
         )
 
-    def direction(self, now: Situation) -> Tensor:
+    def direction(self, now: StepContext) -> Tensor:
         raise NotImplementedError
 
-    def control(self, now: Situation) -> WolfeSearch:
+    def control(self, now: StepContext) -> WolfeSearch:
         return WolfeSearch(now.here, self.direction(now), self.c1, self.c2)

@@ -5,12 +5,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from ... import backend, checks
+from ... import backend
 from ...backend import Tensor
 from ...objective import Point
 from ...objective.base import Curvature
+from ...support import checks
 from .controls import Control, Damped, Damping, FullStep
-from .driver import SecondOrderOptimizer, Situation
+from .driver import SecondOrderOptimizer, StepContext
 from .numerics import arbitrary, choose, constant, dot, finite, limits, norm
 
 _INVERSE_ITERATIONS = 20
@@ -23,8 +24,8 @@ class DampedSystem:
     `D` is the identity, except that a weight above 1 is damped by its relative change.
     """
 
-    def __init__(self, curvature: Curvature, now: Situation) -> None:
-        self._calculus, self._unit = backend.calculus(), now.unit
+    def __init__(self, curvature: Curvature, now: StepContext) -> None:
+        self._calculus, self._unit = backend.calculus, now.unit
         self.metric = ops.maximum(ops.abs(now.here.w), 1) ** -2
         self._dense, self._rows, self._extra = curvature
         own = ops.diagonal(self._dense) if self._rows is None else ops.sum(self._rows**2, axis=0)
@@ -93,7 +94,9 @@ class Damper(SecondOrderOptimizer):
     def add_state(self) -> None:
         self._damping = self.new("damping")
 
-    def learn(self, now: Situation, control: Any, state: Any, there: Point, failed: Tensor) -> None:
+    def learn(
+        self, now: StepContext, control: Any, state: Any, there: Point, failed: Tensor
+    ) -> None:
         if isinstance(state, Damped):
             self._damping.assign(choose(failed | ~finite(state.damping), 0.0, state.damping))
 
@@ -121,12 +124,12 @@ class Newton(Damper):
         super().__init__(**kwargs)
         self.damping = None if damping is None else checks.number("damping", damping, at_least=0)
 
-    def control(self, now: Situation) -> Control:
+    def control(self, now: StepContext) -> Control:
         w, g = now.here.w, now.here.g
         hessian = now.objective.hessian(w)
         if self.damping is not None:
-            shifted = backend.calculus().shifted(hessian, constant(self.damping, g))
-            return FullStep(backend.calculus().solve(shifted, -g * now.unit))
+            shifted = backend.calculus.shifted(hessian, constant(self.damping, g))
+            return FullStep(backend.calculus.solve(shifted, -g * now.unit))
         system = DampedSystem(Curvature(hessian, None, ops.zeros_like(g)), now)
         stuck = (now.failures > 0) | ~ops.any(ops.not_equal(g, 0))
         repeats = ops.cast(stuck, "int32") * _INVERSE_ITERATIONS
@@ -160,7 +163,7 @@ class LevenbergMarquardt(Damper):
     are fewer. L2 penalties add their curvature; other penalties enter through `g` alone.
     """
 
-    def control(self, now: Situation) -> Control:
+    def control(self, now: StepContext) -> Control:
         g = now.here.g
         system = DampedSystem(now.objective.gauss_newton(now.here.w), now)
 

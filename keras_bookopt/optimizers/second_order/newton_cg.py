@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from ... import checks
 from ...backend import Tensor
-from .driver import Situation
+from ...support import checks
+from .driver import StepContext
 from .line_search import LineSearchOptimizer, steepest_descent
 from .numerics import arbitrary, choose, dot, norm
 
@@ -39,7 +39,7 @@ class NewtonCG(LineSearchOptimizer):
         self.damping = checks.number("damping", damping, at_least=0)
         self.max_cg_steps = checks.integer("max_cg_steps", max_cg_steps)
 
-    def direction(self, now: Situation) -> Tensor:
+    def direction(self, now: StepContext) -> Tensor:
         w, g = now.here.w, now.here.g
         size = norm(g)
         # With no gradient to start from, any right-hand side will show up negative curvature.

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from ... import hashing
 from ...backend import Tensor
+from ...support import hashes
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ def choose(condition: Tensor, a: Any, b: Any) -> Any:
 
 def arbitrary(like: Tensor) -> Tensor:
     """A fixed vector with no pattern, to start a search for an eigenvector."""
-    words = hashing.mix(ops.cast(ops.arange(1, like.shape[0] + 1, dtype="int32"), "uint32"))
+    words = hashes.mix(ops.cast(ops.arange(1, like.shape[0] + 1, dtype="int32"), "uint32"))
     return ops.cast(words, like.dtype) / 2**32 - 0.5
 
 

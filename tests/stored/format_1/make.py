@@ -14,9 +14,9 @@ from unittest import mock
 
 import keras
 import numpy as np
+from keras_bookopt.training.store import Store
 
 import keras_bookopt as bookopt
-from keras_bookopt.training.store import Store
 
 HERE = Path(__file__).resolve().parent
 SOURCES = HERE / "sources"

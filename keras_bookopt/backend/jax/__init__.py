@@ -1,0 +1,1 @@
+"""The protocols of `backend.protocol` on JAX, one module for each."""

@@ -1,0 +1,1 @@
+"""The protocols of `backend.protocol` on TensorFlow, one module for each."""

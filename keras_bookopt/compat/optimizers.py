@@ -1,0 +1,97 @@
+"""The private state of Keras's optimizers."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from .access import overriding, private, set_private
+
+
+class OptimizerInternals(keras.optimizers.Optimizer):
+    """Gives public names to the state that `keras.optimizers.Optimizer` keeps to itself."""
+
+    @property
+    def calls(self) -> keras.Variable:
+        """Counts calls of `apply`. `iterations` counts updates, which accumulation makes fewer."""
+        return private(self, "_iterations")
+
+    @property
+    def weights_in_training(self) -> list[Any]:
+        """The weights that the optimizer was built for."""
+        return private(self, "_trainable_variables")
+
+    def position_of(self, weight: Any) -> int | None:
+        """Returns the weight's index in `weights_in_training`, or None if it is not there."""
+        key = private(self, "_var_key")(weight)
+        return private(self, "_trainable_variables_indices").get(key)
+
+    def decays(self, weight: Any) -> bool:
+        """Returns whether weight decay applies to this weight."""
+        return bool(self.weight_decay) and private(self, "_use_weight_decay")(weight)
+
+    def accumulator_of(self, weight: Any) -> keras.Variable:
+        """Returns the variable that accumulates this weight's gradient over several batches."""
+        return private(self, "_accumulated_gradients")[self.position_of(weight)]
+
+    def trainable_pairs(self, gradients: Any, weights: Any) -> tuple[list[Any], list[Any]]:
+        """Drops the weights without a gradient, and updates those that float8 layers overwrite."""
+        gradients, weights = private(self, "_filter_empty_gradients")(gradients, weights)
+        return private(self, "_overwrite_variables_directly_with_gradients")(gradients, weights)
+
+    def replace_rate_variable(self, value: float, dtype: str) -> None:
+        """Gives the learning rate another dtype. Keras uses `floatx`, whatever the weights are."""
+        old = rate_setting(self)
+        private(self, "_untrack_variable")(old)
+        # With an initializer, because `Model.fit` may build the optimizer in a stateless scope.
+        new = keras.Variable(
+            lambda shape, dtype: keras.ops.convert_to_tensor(value, dtype),
+            shape=(),
+            dtype=dtype,
+            trainable=False,
+            aggregation=old.aggregation,
+            name=old.name,
+        )
+        set_private(self, "_learning_rate", new)
+
+
+def updating_optimizers(optimizer: keras.Optimizer | None) -> list[keras.Optimizer]:
+    """Returns the optimizers inside a `LossScaleOptimizer` or a `MultiOptimizer`, or else itself."""
+    if optimizer is None:
+        return []
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return updating_optimizers(optimizer.inner_optimizer)
+    # Older versions of Keras have no MultiOptimizer.
+    several: Any = getattr(keras.optimizers, "MultiOptimizer", ())
+    return list(optimizer.optimizers) if isinstance(optimizer, several) else [optimizer]
+
+
+def rate_setting(optimizer: keras.Optimizer) -> Any:
+    """Returns the variable, schedule or function behind `optimizer.learning_rate`."""
+    return private(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate")
+
+
+def moving_averages(optimizer: keras.Optimizer | None) -> list[tuple[Any, keras.Variable]]:
+    """Returns each weight that has a Polyak average, paired with that average."""
+    return [
+        (weight, average)
+        for inner in updating_optimizers(optimizer)
+        if inner.use_ema and inner.built
+        for weight, average in zip(
+            private(inner, "_trainable_variables"),
+            private(inner, "_model_variables_moving_average"),
+            strict=True,
+        )
+        if average is not None
+    ]
+
+
+@contextlib.contextmanager
+def with_strategy(optimizer: keras.Optimizer | None, strategy: Any) -> Iterator[None]:
+    """Makes an optimizer, and any inside it, use another `tf.distribute` strategy for a while."""
+    inner = getattr(optimizer, "inner_optimizer", None)
+    with contextlib.ExitStack() as stack:
+        for item in filter(None, [optimizer, inner, *updating_optimizers(optimizer)]):
+            stack.enter_context(overriding(item, "_distribution_strategy", strategy))
+        yield

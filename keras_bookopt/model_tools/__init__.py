@@ -1,0 +1,1 @@
+"""Passes over data that set a model's weights or statistics, or sample its predictions."""

@@ -1,0 +1,1 @@
+"""Minimises a function of the user's own."""

@@ -1,0 +1,1 @@
+"""Errors, argument checks, files, hashes, seeds, precision and memory: what every folder needs."""

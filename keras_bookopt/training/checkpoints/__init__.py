@@ -1,0 +1,1 @@
+"""Saves a training run as it goes, and decides whether a later call may resume it."""

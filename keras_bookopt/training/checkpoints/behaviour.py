@@ -1,0 +1,167 @@
+"""Measures what a task computes, so that a change in its code is noticed whatever it is.
+
+A list of settings is never complete. The loss and the gradient on a fixed batch at the saved
+weights depend on every layer, every connection and every line of a custom loss.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from ... import backend
+from ...backend.scopes import VariableScope
+from ...backend.types import Batch, Spec
+from ...compat.optimizers import updating_optimizers
+from ...objective import Objective
+from ...support.hashes import digest
+from ..sources import Block, Source
+from ..step_runner import StepRunner
+from ..stream_source import StreamSource
+from ..task import Task
+
+Measures = dict[str, list[float]]
+
+# How far two measurements of a loss may be apart, relative to its size, by the narrowest dtype.
+_TOLERANCES = {"float64": 1e-9, "float32": 2e-5, "float16": 2e-2, "bfloat16": 5e-2}
+
+# A gradient may be further off, since rounding can move a unit across the kink of a ReLU.
+_GRADIENT_SLACK = 100
+_OTHER_PLATFORM_SLACK = 50
+_MOST_TOLERANCE = 0.2
+
+_UNKNOWN_SIZE = 32
+
+
+def _pattern(size: int) -> np.ndarray:
+    """Returns a fixed vector with entries between -1 and 1 and no period."""
+    return np.cos(np.arange(size, dtype=np.float32) * np.float32(2.399963))
+
+
+def _summary(values: Any) -> list[float]:
+    """Returns the norm of an array, and its component along a fixed direction."""
+    flat = np.ravel(np.asarray(values, np.float64))
+    return [float(np.linalg.norm(flat)), float(flat @ _pattern(len(flat))) / 2]
+
+
+def _made_up_batch(spec: Spec) -> Batch:
+    """Returns numbers from 0 to 1, which nearly every model and loss accepts."""
+    rng = np.random.default_rng(0)
+
+    def made_up(like: Any) -> np.ndarray:
+        values = rng.random([size or _UNKNOWN_SIZE for size in like.shape])
+        dtype = keras.backend.standardize_dtype(like.dtype)
+        return (values if "float" in dtype else values.round()).astype(dtype)
+
+    return backend.batches.to_device(backend.batches.map_tensors(made_up, spec))
+
+
+class Behaviour:
+    """Takes and compares the measurements, and leaves every variable as it was.
+
+    Args:
+        runner: Returns a runner of the task's training step, which backs up the variables.
+    """
+
+    def __init__(self, task: Task, training: Source, runner: Callable[[], StepRunner]) -> None:
+        self._task, self._runner = task, runner
+        example, batches = training.example(), backend.batches
+        name = digest(array for leaf in batches.leaves(example) for array in batches.to_numpy(leaf))
+        self._batches = {name[:16]: example}
+        # A stream that shuffles itself starts with other rows each time, and a checkpoint must not
+        # hold the user's rows.
+        if isinstance(training, StreamSource) and all(
+            map(batches.is_numeric, batches.leaves(example))
+        ):
+            self._batches["made up"] = _made_up_batch(training.spec)
+        self._is_random: bool | None = None
+
+    def record(self) -> dict[str, Any]:
+        """Measures the task at its present variables."""
+        samples = [self._measure()]
+        if self._is_random is None:
+            samples.append(self._measure())
+            self._is_random = repr(samples[0]) != repr(samples[1])
+        # Random numbers that no variable accounts for call for a tolerance of their own.
+        samples += [self._measure() for _ in range(4 if self._is_random else 0)]
+        with np.errstate(invalid="ignore"):
+            spreads = {k: np.ptp([s[k] for s in samples], axis=0).tolist() for k in samples[0]}
+        return {"measures": samples[0], "spreads": spreads, "platform": _platform()}
+
+    def has_changed(self, saved: dict[str, Any]) -> bool:
+        """Measures again at the present variables, which must be those of the record."""
+        now = self._measure()
+        tolerance = max(_TOLERANCES.get(dtype, 0) for dtype in self._task.compute_dtypes())
+        if saved["platform"] != _platform() or backend.devices.accelerators():
+            tolerance *= _OTHER_PLATFORM_SLACK
+        for name in saved["measures"].keys() & now.keys():
+            old, new = np.array(saved["measures"][name]), np.array(now[name])
+            if len(old) > len(new):
+                return True
+            new = new[: len(old)]  # A checkpoint of format 1 has only the first entry of the loss.
+            slack = _GRADIENT_SLACK if name.startswith(("gradient", "step")) else 1
+            size = np.abs(old[np.isfinite(old)]).max(initial=0)
+            allowed = min(tolerance * slack, _MOST_TOLERANCE) * size
+            allowed += 5 * np.nan_to_num(saved["spreads"].get(name, 0.0))
+            if not np.isclose(old, new, rtol=0, atol=allowed, equal_nan=True).all():
+                return True
+        return False
+
+    def _measure(self) -> Measures:
+        measures: Measures = {}
+        for name, batch in self._batches.items():
+            # A model may refuse made-up rows, and is then known by its real ones alone.
+            with contextlib.suppress(*[Exception] if name == "made up" else []):
+                objective = self._task.objective(batch)
+                found = {} if objective is None else self._of_objective(objective)
+                if self._step_must_be_tried(objective):
+                    found |= self._of_step(batch)
+                measures |= {f"{kind} on {name}": values for kind, values in found.items()}
+        return measures
+
+    def _of_objective(self, objective: Objective) -> Measures:
+        """At a minimum the gradient is only rounding, so a point near it is measured too."""
+        weights = np.asarray(objective.current())
+        nudges = [0.01 * (np.abs(w.numpy()).mean() or 0.1) for w in objective.weights]
+        sizes = [int(np.prod(weight.shape)) for weight in objective.weights]
+        nudged = weights + np.repeat(nudges, sizes) * _pattern(len(weights))
+        measures: Measures = {"loss": [], "gradient": []}
+        metrics = self._task.metric_variables()
+        for point in (weights, nudged.astype(weights.dtype)):
+            with VariableScope((v, ops.zeros(v.shape, v.dtype)) for v in metrics):
+                result = objective.evaluate(ops.convert_to_tensor(point))
+            measures["loss"].append(float(np.asarray(result.f)))
+            for piece in np.split(np.asarray(result.g), np.cumsum(sizes)[:-1]):
+                measures["gradient"] += _summary(piece)
+        return measures
+
+    def _step_must_be_tried(self, objective: Objective | None) -> bool:
+        """Whether the user's own code acts outside the objective. Workers save at other times."""
+        packages = {
+            type(optimizer).__module__.partition(".")[0]
+            for optimizer in updating_optimizers(self._task.optimizer)
+        }
+        hidden = objective is None or not packages <= {"keras", "keras_bookopt"}
+        alone = backend.devices.workers(self._task.strategy) == 1
+        return hidden and alone and self._task.second_order is None
+
+    def _of_step(self, batch: Batch) -> Measures:
+        block = Block(batch)
+        loop, weights = self._runner().loop(block), self._task.subject.trainable_weights
+        backup, before = loop.run(batch, None, 0, 0).backup, [w.numpy() for w in weights]
+        try:
+            self._task.reset_metrics()
+            logs = loop.run(batch, None, 0, 1).logs
+            moves = [_summary(w.numpy() - old)[0] for w, old in zip(weights, before, strict=True)]
+        finally:
+            loop.restore(backup)
+        logged = [x for name in sorted(logs) for x in _summary(logs[name])]
+        return {"logs": logged, "step": [float(np.linalg.norm(moves))]}
+
+
+def _platform() -> dict[str, Any]:
+    versions = {"keras": keras.__version__, **backend.devices.versions()}
+    return versions | {"accelerators": backend.devices.accelerators()}

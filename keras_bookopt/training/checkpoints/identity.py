@@ -1,0 +1,201 @@
+"""Decides whether a checkpoint belongs to a call: only if the call computes the same thing."""
+
+import contextlib
+import json
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from ... import backend
+from ...support.hashes import digest
+from .. import callback_needs
+from ..epoch_loop import EpochLoop
+from ..sources import ArraySource, Source
+from ..stream_source import StreamSource
+from ..task import Task
+from . import settings, stream_summary
+from .behaviour import Behaviour
+
+# A new version of Keras may write these configs another way, so then behaviour alone decides.
+_WRITTEN_BY_KERAS = ("the model", "the loss")
+
+
+def _stored_value(handle: Any) -> np.ndarray:
+    """NumPy's format has no bfloat16, which float32 holds exactly."""
+    value = backend.devices.read(handle)
+    return value.astype(np.float32) if value.dtype.name == "bfloat16" else value
+
+
+def _checksum(value: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+
+
+def _data_settings(name: str, source: Source | None) -> dict[str, Any]:
+    if not isinstance(source, ArraySource):
+        stream = source.stream if isinstance(source, StreamSource) else None
+        lengths = source and [source.steps, stream and stream.length]
+        return {name: stream and "a stream", f"the length of {name}": lengths}
+    batches = backend.batches
+    leaves = batches.leaves(source.data)
+    others = (a for leaf in leaves if not batches.is_numeric(leaf) for a in batches.to_numpy(leaf))
+    return {
+        name: digest(np.asarray(leaf) for leaf in leaves if batches.is_numeric(leaf)),
+        f"the text, sparse or ragged part of {name}": digest(others),
+    }
+
+
+class Identity:
+    """Describes a call for its checkpoints, and compares a checkpoint's description with it.
+
+    Args:
+        arguments: The arguments of `fit` that change the result, by name.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        loop: EpochLoop,
+        training: Source,
+        validation: Source | None,
+        callbacks: list[keras.callbacks.Callback],
+        arguments: dict[str, Any],
+    ) -> None:
+        self._task, self._variables = task, loop.variables
+        self._schedulers = [
+            c for c in callbacks if isinstance(c, keras.callbacks.LearningRateScheduler)
+        ]
+        acting = [c for c in callbacks if not callback_needs.is_passive(c)]
+        batching = None
+        if isinstance(training, ArraySource):
+            batching = [training.batch_size, training.steps]
+        self._settings_at_start = {
+            **_data_settings("the training data", training),
+            **_data_settings("the validation data", validation),
+            "the batch size": batching,
+            **{f"`{name}`": value for name, value in arguments.items()},
+            "the callbacks": list(map(settings.callback_summary, acting)),
+            "a callback's arguments": list(map(settings.callback_arguments, acting)),
+            "`resample_every`": [
+                c.every for c in callbacks if isinstance(c, callback_needs.Resampler)
+            ],
+        }
+        # A callback may change the rate, so it identifies a run only until the first step.
+        if task.optimizer is not None and not int(np.asarray(task.optimizer.iterations)):
+            rate = settings.learning_rate_settings(task.optimizer)
+            self._settings_at_start["the learning rate"] = rate
+        sources = {"the training data": training, "the validation data": validation}
+        self._streams = {k: s.stream for k, s in sources.items() if isinstance(s, StreamSource)}
+        self._summaries = {k: stream_summary.summary(s) for k, s in self._streams.items()}
+        self._behaviour = Behaviour(task, training, lambda: loop.trial_runner)
+        self._constants = self._possible_constants()
+
+    def _possible_constants(self) -> dict[int, int]:
+        """Returns the checksums, by position, of the variables that no optimizer or metric moves.
+
+        Those that keep their values, such as frozen weights, are inputs of the run and not state.
+        """
+        task, optimizer = self._task, self._task.optimizer
+        state = [*task.subject.trainable_weights, *task.metric_variables()]
+        state += [generator.state for generator in task.seed_generators()]
+        state += optimizer.variables if optimizer else []
+        moving = {id(backend.tensors.handle(variable)) for variable in state}
+        return {
+            position: _checksum(_stored_value(handle))
+            for position, handle in enumerate(self._variables())
+            if id(handle) not in moving
+        }
+
+    def _settings(self) -> dict[str, Any]:
+        """What a callback can change is described as it is now."""
+        task = self._task
+        present = task.settings() | {
+            "the trainable weights": [list(w.shape) for w in task.subject.trainable_weights],
+            "the optimizer": settings.optimizer_settings(task.optimizer),
+        }
+        return json.loads(json.dumps(self._settings_at_start | present, default=str))
+
+    def _scheduled_rates(self, epochs: int) -> list[list[float]]:
+        """Returns what each `LearningRateScheduler` makes of a rate of 1 in some early epochs."""
+
+        def rate(scheduler: Any, epoch: int) -> float:
+            try:
+                return float(f"{float(scheduler.schedule(epoch, 1.0)):.5g}")
+            except TypeError:  # Keras also accepts a function of the epoch alone.
+                return float(f"{float(scheduler.schedule(epoch)):.5g}")
+
+        some = np.unique(np.linspace(0, max(epochs - 1, 0), 32).astype(int)).tolist()
+        return [[rate(scheduler, epoch) for epoch in some] for scheduler in self._schedulers]
+
+    def describe(self, epochs: int) -> dict[str, Any]:
+        """Returns the variables, and all that identifies the run after so many epochs."""
+        values = list(map(_stored_value, self._variables()))
+        self._constants = {
+            position: checksum
+            for position, checksum in self._constants.items()
+            if position < len(values) and _checksum(values[position]) == checksum
+        }
+        return {
+            "variables": values,
+            "identity": self._settings(),
+            "scheduled_rates": self._scheduled_rates(epochs),
+            "streams": self._summaries,
+            "constants": list(self._constants),
+            "behaviour": self._behaviour.record(),
+        }
+
+    def find_change(self, saved: dict[str, Any]) -> str | None:
+        """Names something in which this call differs from the one that wrote a checkpoint."""
+        behaviour, now = saved["behaviour"], self._settings()
+        upgraded = behaviour["platform"].get("keras", keras.__version__) != keras.__version__
+        for name, value in now.items():
+            ignored = name not in saved["identity"] or (upgraded and name in _WRITTEN_BY_KERAS)
+            if not ignored and settings.differ(saved["identity"][name], value):
+                return name
+        rates = self._scheduled_rates(saved["epoch"])
+        if settings.differ(saved.get("scheduled_rates", rates), rates):
+            return "the function of a `LearningRateScheduler`"
+        for name, summary in saved["streams"].items():
+            if stream_summary.has_changed(summary, self._summaries[name], self._streams[name]):
+                return f"{name} (a generator must give the same batches each time, so seed it)"
+        handles, values = self._variables(), saved["variables"]
+        if [value.shape for value in values] != [tuple(handle.shape) for handle in handles]:
+            return "the variables"
+        for position in saved["constants"]:
+            if _differs_beyond_rounding(values[position], _stored_value(handles[position])):
+                name = getattr(handles[position], "path", handles[position].name)
+                return f"the variable '{name}', which training does not move"
+        with self._holding(values):
+            if self._behaviour.has_changed(behaviour):
+                return "what the model, the loss or the function computes"
+        return None
+
+    def adopt(self, saved: dict[str, Any]) -> None:
+        """Assigns a checkpoint's variables, and takes over what it knows of the run's start."""
+        self._assign(saved["variables"])
+        self._settings_at_start.pop("the learning rate", None)
+        if "the learning rate" in saved["identity"]:
+            self._settings_at_start["the learning rate"] = saved["identity"]["the learning rate"]
+        self._constants = {p: _checksum(saved["variables"][p]) for p in saved["constants"]}
+
+    def _assign(self, values: list[np.ndarray]) -> None:
+        for handle, value in zip(self._variables(), values, strict=True):
+            backend.devices.write(handle, value)
+
+    @contextlib.contextmanager
+    def _holding(self, values: list[np.ndarray]) -> Iterator[None]:
+        present = list(map(_stored_value, self._variables()))
+        self._assign(values)
+        try:
+            yield
+        finally:
+            self._assign(present)
+
+
+def _differs_beyond_rounding(saved: np.ndarray, now: np.ndarray) -> bool:
+    if saved.dtype.kind != "f":
+        return not np.array_equal(saved, now)
+    rounding = 16 * np.finfo(saved.dtype).eps * np.abs(saved[np.isfinite(saved)]).max(initial=0)
+    return not np.allclose(saved, now, rtol=0, atol=rounding, equal_nan=True)

@@ -1,0 +1,332 @@
+"""The loop over epochs: training, validation and callbacks, in Keras's order."""
+
+import concurrent.futures
+import contextlib
+import math
+from collections.abc import Callable, Container, Iterator
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from .. import backend
+from ..backend.types import Batch, Logs, Plan
+from ..compat.optimizers import moving_averages
+from ..support.hashes import digest
+from . import callback_needs
+from .sources import Block, Source
+from .step_runner import StepRunner
+from .task import Task
+
+_EPOCHS_PER_CALL = 1024
+
+
+class Position(NamedTuple):
+    """How far training has come. With the variables, this is all that is needed to go on.
+
+    Attributes:
+        epoch: How many epochs are finished.
+        step: How many steps of the next epoch are finished.
+        stopped: Whether a callback has ended training.
+        plan: How the steps have run.
+    """
+
+    epoch: int
+    step: int = 0
+    stopped: bool = False
+    plan: Plan | None = None
+
+
+def as_numbers(logs: Logs) -> dict[str, Any]:
+    """Puts Python numbers in place of scalar tensors, and arrays in place of the others."""
+    arrays = {name: np.asarray(value) for name, value in logs.items()}
+    return {name: array.item() if array.ndim == 0 else array for name, array in arrays.items()}
+
+
+class EpochLoop:
+    """Trains a task that has been built, for the length of one call of `fit` or `minimize`.
+
+    Args:
+        plan: None chooses from the step's operations and the device.
+        seed: Decides the order of the rows.
+
+    Attributes:
+        logs: Those of the last epoch.
+        on_pause: Is called at each position from which training could be resumed.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        callbacks: keras.callbacks.CallbackList,
+        training: Source,
+        validation: Source | None,
+        validation_freq: int | Container[int],
+        plan: Plan | None,
+        seed: int,
+    ) -> None:
+        self._task, self._callbacks, self._plan, self._seed = task, callbacks, plan, seed
+        self._training, self._validation = training, validation
+        self._validation_freq = validation_freq
+        listed = callbacks.callbacks
+        self._resamplers = [c for c in listed if isinstance(c, callback_needs.Resampler)]
+        self._callbacks_may_act = callback_needs.need_each_epoch(listed)
+        self._objective_may_change = callback_needs.may_change_objective(listed)
+        self._sees_batches = {
+            m: callback_needs.need_each_batch(listed, m) for m in ("train", "test")
+        }
+        self._swaps_averages = any(isinstance(c, keras.callbacks.SwapEMAWeights) for c in listed)
+        self._epochs_share_calls = self._epochs_can_share_calls()
+        self._epoch = self._step = self._epochs_to_skip = 0
+        self._latest_block: Block | None = None
+        self._earlier_plan: Plan | None = None
+        # The state in which a second-order optimizer could do no more, and the logs of that epoch.
+        self._standstill: tuple[str, dict[str, Any]] | None = None
+        self.logs: dict[str, Any] | None = None
+        self.on_pause: Callable[[Position], None] = lambda position: None
+        self._make_runners()
+
+    def _epochs_can_share_calls(self) -> bool:
+        """Whether an epoch is one step, and nothing outside has to act between two of them."""
+        validation = self._validation
+        return (
+            self._training.is_one_batch
+            and (validation is None or (validation.is_one_batch and self._validation_freq == 1))
+            and self._plan != "eager"
+            and not self._task.has_custom_steps
+            and not moving_averages(self._task.optimizer)
+            and not self._callbacks_may_act
+        )
+
+    def _make_runners(self) -> None:
+        task, second_order = self._task, self._task.second_order
+        self._loops = task.compiled_loops()
+        step = task.train_step(self._training)
+        self.trial_runner = StepRunner(task, step, self._plan, check_finite=True)
+        self._trainer = StepRunner(
+            task,
+            task.whole_epoch_step(step) if self._epochs_share_calls else step,
+            self._plan,
+            # A second-order optimizer never commits what is not finite.
+            check_finite=second_order is None,
+            logged_steps=_EPOCHS_PER_CALL if self._epochs_share_calls else 0,
+            halted=second_order.halted if second_order else None,
+        )
+        if self._validation is not None:
+            self._tester = StepRunner(task, task.test_step(), self._plan, check_finite=False)
+
+    def _follow_changes(self) -> None:
+        """Traces anew if a callback has compiled the model again or frozen a layer."""
+        if self._task.compiled_loops() is not self._loops:
+            self._earlier_plan, self._standstill = self.position.plan, None
+            self._task.build(self._training)
+            self._make_runners()
+
+    @property
+    def position(self) -> Position:
+        plan = self._earlier_plan or self._trainer.plan
+        return Position(self._epoch, self._step, bool(self._task.subject.stop_training), plan)
+
+    def start_at(self, epoch: int) -> None:
+        """Numbers the first epoch, as `initial_epoch` does."""
+        self._epoch = epoch
+
+    def resume_at(self, position: Position, epochs_trained: int) -> None:
+        """Goes to a saved position. Restore the variables afterwards."""
+        self._epoch, self._step, self._task.subject.stop_training, self._earlier_plan = position
+        self._epochs_to_skip = epochs_trained
+        if position.step:
+            # Restoring the variables undoes whatever a callback does here for the second time.
+            self._callbacks.on_epoch_begin(position.epoch)
+
+    def latest_batch(self) -> Batch:
+        """Returns the batch of the last training step."""
+        block = self._latest_block
+        return self._training.example() if block is None else block.batch(block.start - 1)
+
+    def variables(self) -> list[Any]:
+        """Returns the handle of every variable of the task, and of any other that a step uses."""
+        block = self._whole_epochs(1) if self._epochs_share_calls else self._training.first_block()
+        known = map(backend.tensors.handle, self._task.variables())
+        handles = [*known, *self._trainer.loop(block).variables]
+        return list({id(handle): handle for handle in handles}.values())
+
+    def optimizer_outcome(self) -> tuple[str, str] | None:
+        """Returns the status and the message of a second-order optimizer that has stopped."""
+        second_order = self._task.second_order
+        return second_order.outcome() if second_order else None
+
+    def run(self, epochs: int) -> None:
+        """Trains until so many epochs are finished, or until something stops it.
+
+        Raises:
+            Diverged: With the variables as they were before the step that diverged.
+        """
+        subject = self._task.subject
+        if self._epoch < epochs and not subject.stop_training:
+            self._training.skip_epochs(self._epochs_to_skip)
+            self._compile_in_parallel()
+        while self._epoch < epochs and not subject.stop_training and self._may_go_on():
+            if self._epochs_share_calls:
+                self._run_many_epochs(epochs)
+            else:
+                self._run_epoch()
+
+    def _compile_in_parallel(self) -> None:
+        """Full batches, a short one and validation each compile, mostly on a single core.
+
+        What goes wrong here does so again in the first real call, which deals with it.
+        """
+        if self._epochs_share_calls:
+            return
+        runners = [(self._trainer, self._training)]
+        runners += [] if self._validation is None else [(self._tester, self._validation)]
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            for runner, source in runners:
+                for block in source.blocks_of_each_shape():
+                    if work := runner.loop(block).compilation(block.data, block.rows):
+                        pool.submit(work)
+
+    def _may_go_on(self) -> bool:
+        """Resamples if that is due, and returns whether another epoch could change anything."""
+        second_order = self._task.second_order
+        exhausted = second_order is not None and second_order.exhausted()
+        if exhausted or self.optimizer_outcome() is None:
+            for resampler in self._resamplers:
+                if exhausted or (self._epoch and self._epoch % resampler.every == 0):
+                    resampler.resample(self._epoch)
+            if second_order and exhausted and self._resamplers:
+                second_order.carry_on()
+        running = self.optimizer_outcome() is None or self._waits_for_callbacks()
+        return running and not self._task.subject.stop_training
+
+    def _waits_for_callbacks(self) -> bool:
+        """Whether the optimizer has stopped on an objective that a callback may yet change."""
+        second_order = self._task.second_order
+        return self._objective_may_change and bool(second_order and second_order.at_standstill())
+
+    def _run_epoch(self) -> None:
+        if not self._step:
+            self._task.reset_metrics()
+            self._callbacks.on_epoch_begin(self._epoch)
+        if self._callbacks_may_act:
+            self._follow_changes()
+        if self._standstill and self._standstill[0] == self._state_digest():
+            self._end_epoch(dict(self._standstill[1]))
+        else:
+            self._train_and_validate()
+        self.on_pause(self.position)
+
+    def _train_and_validate(self) -> None:
+        if (second_order := self._task.second_order) and second_order.outcome():
+            second_order.carry_on()
+        logs = self._run_pass("train", self._training)
+        with self._averaged_weights():
+            if self._validation is not None and self._validation_is_due():
+                logs |= {f"val_{k}": value for k, value in self._validate(self._validation).items()}
+            # An eager step may depend on more than variables, so it is never skipped.
+            waits = self._waits_for_callbacks() and self._plan != "eager"
+            self._standstill = (self._state_digest(), dict(logs)) if waits else None
+            self._end_epoch(logs)
+
+    def _state_digest(self) -> str:
+        """Hashes the variables that the objective depends on."""
+        own = [*self._task.optimizer.variables, *self._task.metric_variables()]
+        ignored = {id(backend.tensors.handle(variable)) for variable in own}
+        return digest(backend.devices.read(v) for v in self.variables() if id(v) not in ignored)
+
+    def _whole_epochs(self, stop: int) -> Block:
+        sources = filter(None, (self._training, self._validation))
+        return Block(tuple(source.example() for source in sources), None, self._epoch, stop)
+
+    def _run_many_epochs(self, epochs: int) -> None:
+        resamplings = [(self._epoch // c.every + 1) * c.every for c in self._resamplers]
+        result = self._trainer.run_some(self._whole_epochs(min([epochs, *resamplings])))
+        tables = as_numbers(result.logs)
+        for row in range(result.steps):
+            self._callbacks.on_epoch_begin(self._epoch)
+            self._end_epoch(as_numbers({name: table[row] for name, table in tables.items()}))
+        self.on_pause(self.position)
+
+    def _end_epoch(self, logs: dict[str, Any]) -> None:
+        self._callbacks.on_epoch_end(self._epoch, logs)
+        self.logs = logs
+        self._epoch, self._step = self._epoch + 1, 0
+
+    @contextlib.contextmanager
+    def _averaged_weights(self) -> Iterator[None]:
+        """Shows validation and the callbacks the Polyak averages that `fit` is going to return."""
+        optimizer = self._task.optimizer
+        pairs = [] if self._swaps_averages else moving_averages(optimizer)
+        if pairs and not int(ops.convert_to_numpy(optimizer.iterations)):
+            pairs = []
+        raw_values = [weight.numpy() for weight, _ in pairs]
+        for weight, average in pairs:
+            weight.assign(average)
+        try:
+            yield
+        finally:
+            for (weight, average), value in zip(pairs, raw_values, strict=True):
+                # A callback that set the weights meanwhile has the last word.
+                if ops.all(ops.equal(weight, average)):
+                    weight.assign(value)
+
+    def _validation_is_due(self) -> bool:
+        if isinstance(self._validation_freq, Container):
+            return self._epoch + 1 in self._validation_freq
+        return (self._epoch + 1) % self._validation_freq == 0
+
+    def _validate(self, validation: Source) -> dict[str, Any]:
+        self._task.subject.stop_evaluating = False
+        self._callbacks.on_test_begin()
+        self._task.reset_metrics()
+        logs = self._run_pass("test", validation)
+        if self._tester.plan == "xla" and math.isnan(logs.get("loss", 0)):
+            # XLA turns some faults, such as a label out of range, into NaN. A graph names them.
+            self._task.reset_metrics()
+            in_graph = StepRunner(self._task, self._task.test_step(), "graph", check_finite=False)
+            for block in validation.epoch(0):
+                list(in_graph.run(block))
+        self._callbacks.on_test_end(logs)
+        return logs
+
+    def _run_pass(self, mode: str, source: Source) -> dict[str, Any]:
+        """Runs what is left of an epoch of training, or one evaluation, and returns its logs."""
+        trains, watched = mode == "train", self._sees_batches[mode]
+        begin = getattr(self._callbacks, f"on_{mode}_batch_begin")
+        end = getattr(self._callbacks, f"on_{mode}_batch_end")
+        # A callback that watches hears of every `group` steps, and any other of each call.
+        group = self._task.steps_per_execution if watched else 1
+        epoch, first = (self._epoch, self._step) if trains else (0, 0)
+        done, logs = first, {}
+        with contextlib.closing(source.epoch(epoch, self._seed, not watched, first)) as blocks:
+            for block in blocks:
+                while block.start < block.stop:
+                    if done % group == 0:
+                        # Only before a step, so that a resumed epoch has one left for its logs.
+                        if trains and done > first and source.resumes_mid_epoch:
+                            self.on_pause(self.position)
+                        begin(done)
+                    if watched and self._task.is_stale():
+                        self._follow_changes()
+                    runner = self._trainer if trains else self._tester
+                    at_most = group - done % group if watched else None
+                    result = runner.run_some(block, at_most)
+                    done, logs = done + result.steps, result.logs
+                    block = block.between(block.start + result.steps, block.stop)
+                    if trains:
+                        self._step, self._latest_block = done, block
+                    if done % group == 0:
+                        end(done - 1, logs)
+                    if self._is_cut_short(trains, done % group == 0):
+                        return as_numbers(self._task.epoch_logs(logs))
+        if done % group:
+            end(done - done % group + group - 1, logs)
+        return as_numbers(self._task.epoch_logs(logs))
+
+    def _is_cut_short(self, trains: bool, between_groups: bool) -> bool:
+        subject = self._task.subject
+        if trains and self.optimizer_outcome() is not None:
+            return True
+        return between_groups and (subject.stop_training if trains else subject.stop_evaluating)
