@@ -15,16 +15,16 @@ def measure(epochs: int) -> None:
     from workloads import WORKLOADS
 
     import keras_bookopt as bookopt
-    from keras_bookopt.training.checkpoints.checkpointer import Checkpoints
+    from keras_bookopt.training.checkpoints.checkpointer import Checkpointer
 
-    costs, save = [], Checkpoints.save
+    costs, save = [], Checkpointer.save
 
-    def timed(self: Checkpoints) -> None:
+    def timed(self: Checkpointer, position: object) -> None:
         began = time.perf_counter()
-        save(self)
+        save(self, position)
         costs.append(time.perf_counter() - began)
 
-    Checkpoints.save = timed
+    Checkpointer.save = timed
     workload = dataclasses.replace(WORKLOADS["medium"], steps=469)
     model, data = on_keras.model_of(workload, on_keras.BOOKOPT), workload.data()
     with tempfile.TemporaryDirectory() as folder:

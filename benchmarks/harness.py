@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from typing import Any
 
 ONE_DNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
-# What importing the package sets for TensorFlow. It helps JAX too.
-NOT_UNROLLED = {"XLA_FLAGS": "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling=true"}
 
 Run = dict[str, Any]
 Sides = dict[str, dict[str, str]]

@@ -15,10 +15,9 @@ PEERS = {
     "Keras on TensorFlow, tuned": harness.ONE_DNN,
     "Keras on TensorFlow, tuned with XLA": {},
     "Keras on JAX": {"KERAS_BACKEND": "jax"},
-    "Keras on JAX, tuned": {"KERAS_BACKEND": "jax"} | harness.NOT_UNROLLED,
+    "Keras on JAX, tuned": {"KERAS_BACKEND": "jax"},
     "PyTorch": {},
     "optax": {},
-    "optax, tuned": harness.NOT_UNROLLED,
 }
 
 

@@ -338,7 +338,7 @@ def races(rounds):
     for title, problem, goal, own, peers, target in RACES:
         # One BLAS thread is SciPy's best for L-BFGS-B: more of them fight those of the gradient.
         sides = {
-            side: harness.NOT_UNROLLED | ({"OPENBLAS_NUM_THREADS": "1"} if "BFGS-B" in side else {})
+            side: {"OPENBLAS_NUM_THREADS": "1"} if "BFGS-B" in side else {}
             for side in (own, *peers)
         }
         runs = harness.in_turns(__file__, f"{problem} {goal}", sides, rounds)

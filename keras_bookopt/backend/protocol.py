@@ -73,7 +73,7 @@ class Tensors(Protocol):
         """Calls a replica's weight update, under XLA if the step allows it."""
 
     def replica_group(self) -> ReplicaGroup | None:
-        """Returns the replicas that each run the calling code on one batch, if there are several."""
+        """Returns the replicas that all run the calling code on one batch, or None for one."""
 
     def replicas(self) -> int:
         """Returns among how many replicas the rows at hand are divided."""
@@ -265,7 +265,7 @@ class Compiler(Protocol):
     def as_keras_step(
         self, model: keras.Model, step: Step, rows: int | None, *arguments: Any
     ) -> Any:
-        """Runs a `Step` on the arguments of this backend's `train_step`, and returns as that must."""
+        """Runs a `Step` with the arguments and the result of this backend's `train_step`."""
 
     def apply_gradients(
         self, optimizer: keras.Optimizer, gradients: list[Tensor | None], weights: list[Any]

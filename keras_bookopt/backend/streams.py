@@ -43,6 +43,7 @@ class BatchStream:
         self._is_py_dataset = isinstance(x, keras.utils.PyDataset)
         self.is_generator = isinstance(x, Iterator) and not self._is_py_dataset
         self._preview_copy: Iterator[Any] = iter(())
+        self._generator_pass: Iterator[Batch] | None = None
         if self.is_generator:
             training_copy, self._preview_copy = itertools.tee(map(_copied, x))
             x = (batch for batch in training_copy)  # Keras takes only a true generator.
@@ -75,9 +76,13 @@ class BatchStream:
         yield from map(batches.from_stream, raw)
 
     def iterate(self, ahead: int) -> Iterator[Batch]:
-        """Starts a pass, which reads up to `ahead` batches in the background."""
+        """Starts a pass, or goes on with a generator, reading `ahead` batches in the background."""
         # A generator's copy for previews would otherwise keep every batch in memory.
         self._preview_copy = iter(())
+        if self.is_generator:
+            # Keras's reader would start each pass with the first batches again.
+            self._generator_pass = self._generator_pass or self._reader.iterate(ahead)
+            return self._generator_pass
         # Workers read ahead by themselves, and a second reader would wait for them for ever.
         return self._reader.iterate(0 if self._workers else ahead)
 

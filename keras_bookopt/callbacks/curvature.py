@@ -13,6 +13,16 @@ class Curvature(keras.callbacks.Callback):
 
     A plain step raises the loss once `learning_rate * gHg / 2` exceeds `gg`. Both are taken on
     one fixed sample of `rows` rows, and training is the same as without the callback.
+
+    Args:
+        x, y, sample_weight: The training data, as for `fit`.
+        rows: How many of their rows to measure on.
+
+    Example:
+        >>> curvature = bookopt.callbacks.Curvature(x, y)
+        >>> history = bookopt.fit(model, x, y, callbacks=[curvature], verbose=0)
+        >>> sorted(history.history)
+        ['gHg', 'gg', 'loss']
     """
 
     def __init__(self, x: Any, y: Any = None, sample_weight: Any = None, rows: int = 512) -> None:

@@ -11,7 +11,7 @@ from ..support import checks
 
 
 class EarlyStopping(keras.callbacks.Callback):
-    """Stops when the true error stops falling, and returns the best epoch's model.
+    """Stops when the validation error stops falling, and restores the best epoch's model.
 
     Training minimises a surrogate such as the cross-entropy, which often rises on validation
     data while the error rate still falls. So by default this watches `val_accuracy` if there
@@ -30,6 +30,16 @@ class EarlyStopping(keras.callbacks.Callback):
             training loss (algorithm 7.3).
         max_extra_epochs: The cap on "continue", which may never get there. By default, the best
             number of epochs.
+
+    Attributes:
+        best_epoch: The epoch whose weights were restored, counted from 0 as Keras counts.
+
+    Example:
+        >>> stop = bookopt.callbacks.EarlyStopping(patience=3)
+        >>> history = bookopt.fit(model, x, y, epochs=20, validation_split=0.2, callbacks=[stop],
+        ...                       verbose=0)
+        >>> stop.best_epoch in history.epoch
+        True
     """
 
     def __init__(
@@ -50,15 +60,14 @@ class EarlyStopping(keras.callbacks.Callback):
             raise ValueError("`max_extra_epochs` goes with then='continue'.")
         self.patience = checks.integer("patience", patience, at_least=0)
         self.min_delta = checks.number("min_delta", min_delta, at_least=0)
-        self.max_extra_epochs = max_extra_epochs and checks.integer(
-            "max_extra_epochs", max_extra_epochs
-        )
+        if max_extra_epochs is not None:
+            max_extra_epochs = checks.integer("max_extra_epochs", max_extra_epochs, at_least=0)
+        self.max_extra_epochs = max_extra_epochs
         self.monitor, self.mode, self.then = monitor, mode, then
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._check_before_training()
         self.best_epoch: int | None = None
-        """Counted from 0, as Keras counts."""
         self.best = [math.inf, math.inf]
         self.wait = 0
         self.best_weights: list[Any] = []
@@ -113,7 +122,12 @@ class EarlyStopping(keras.callbacks.Callback):
             warnings.warn(f"EarlyStopping never saw a finite '{name}'.", stacklevel=2)
 
     def go_back_to(self, snapshot: list[Any]) -> None:
-        for variable, value in zip(self._variables(), snapshot, strict=True):
+        """Assigns `best_weights` or `initial_weights` to the model and its optimizer."""
+        variables = self._variables()
+        if [tuple(v.shape) for v in variables] != [value.shape for value in snapshot]:
+            # A callback has compiled the model with another kind of optimizer, which keeps its state.
+            variables = self.model.variables
+        for variable, value in zip(variables, snapshot, strict=False):
             variable.assign(value)
 
     def _snapshot(self) -> list[Any]:
@@ -124,7 +138,7 @@ class EarlyStopping(keras.callbacks.Callback):
         return [*self.model.variables, *(optimizer.variables if optimizer else [])]
 
     def _score(self, logs: dict[str, float]) -> list[float] | None:
-        """Lower is better. None in an epoch without validation."""
+        """Returns the monitored value and the loss, where lower is better, or None if not logged."""
         accuracies = [n for n in logs if n.startswith("val_") and n.endswith(("accuracy", "_acc"))]
         name = self.monitor or min(accuracies, key=len, default="val_loss")
         if name not in logs:

@@ -37,7 +37,13 @@ class History(keras.callbacks.History):
         self.records.append((epoch, dict(logs or {})))
 
     def conclude(self, outcome: tuple[Any, str] | None, stopped: bool, epochs: int) -> None:
-        """`outcome` is the optimizer's own status and message, if it has stopped."""
+        """Sets the status and the message.
+
+        Args:
+            outcome: The optimizer's own status and message, if it has stopped.
+            stopped: Whether a callback has stopped training.
+            epochs: How many epochs are finished.
+        """
         if outcome is not None:
             self.status, self.message = outcome
         elif stopped:

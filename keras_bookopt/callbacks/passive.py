@@ -8,4 +8,11 @@ class PassiveCallback(keras.callbacks.Callback):
 
     It does not keep `fit` from running many steps, or many epochs, in one compiled call. When a
     run resumes, it is told again of the epochs that were finished before.
+
+    Example:
+        >>> class PrintLoss(bookopt.callbacks.PassiveCallback):
+        ...     def on_epoch_end(self, epoch, logs=None):
+        ...         print("epoch", epoch, "has", *logs)
+        >>> history = bookopt.fit(model, x, y, callbacks=[PrintLoss()], verbose=0)
+        epoch 0 has loss
     """

@@ -43,7 +43,7 @@ def batches_in_index_order(adapter: Any) -> Iterator[Any]:
 
 
 def arrays_of(adapter: Any) -> Any:
-    """Returns an array adapter's `(x, y, sample_weight)`, cast and weighted as `Model.fit` would."""
+    """Returns an array adapter's `(x, y, sample_weight)`, cast and weighted as in `Model.fit`."""
     to_sliceable = private_import(_SLICING, "convert_to_sliceable")
     pandas, tf_sparse = (
         private_import(_SLICING, name) for name in ("PandasSliceable", "TensorflowSparseSliceable")

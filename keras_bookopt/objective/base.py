@@ -1,4 +1,4 @@
-"""What every objective offers."""
+"""The base of all objectives: a loss as a function of one flat vector, and its derivatives."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,14 @@ from ..support import hashes, memory
 
 
 class Point(NamedTuple):
-    """Flat weights, the loss and gradient there, and what the evaluation would do to the state."""
+    """The result of evaluating an objective.
+
+    Attributes:
+        w: The flat weights.
+        f: The loss there.
+        g: Its gradient.
+        state: The new values that the evaluation would give the objective's `changed` variables.
+    """
 
     w: Tensor
     f: Tensor
@@ -41,7 +48,7 @@ def _fingerprint(values: list[Tensor]) -> Tensor:
 
 
 def stacked(row: Callable[[Tensor], Tensor], count: int, width: int, dtype: str) -> Tensor:
-    """The matrix whose row `i` is `row(e_i)`, filled in place."""
+    """Returns the matrix whose row `i` is `row(e_i)`, for the unit vectors `e_i`."""
 
     def of_index(i: Tensor) -> Tensor:
         return row(ops.cast(ops.equal(ops.arange(count, dtype="int32"), i), dtype))
@@ -72,11 +79,11 @@ class Objective:
         self._calculus = backend.calculus
 
     def loss(self, batch: Any) -> Tensor:
-        """The loss, from the variables as the current `StatelessScope` shows them."""
+        """Returns the loss, from the variables as the open `VariableScope` shows them."""
         raise NotImplementedError
 
     def observe(self, batch: Any) -> Tensor:
-        """`loss`, with whatever else a step records."""
+        """Returns the loss, and also updates whatever a training step records, such as metrics."""
         return self.loss(batch)
 
     def measure(self) -> tuple[float, dict[str, float]]:
@@ -85,12 +92,14 @@ class Objective:
             return np.asarray(self.loss(self.batch)).item(), {}
 
     def gauss_newton(self, w: Tensor) -> Curvature:
+        """Returns the Gauss-Newton approximation of the Hessian."""
         raise ValueError(
             "LevenbergMarquardt needs residuals. Use `least_squares`, or for a general loss "
             "another optimizer, such as SSBroyden."
         )
 
     def flatten(self, pieces: Sequence[Tensor | None]) -> Tensor:
+        """Joins a tensor for each weight into one vector. None stands for zeros."""
         return ops.concatenate(
             [
                 ops.zeros((n,), self.dtype)
@@ -101,6 +110,7 @@ class Objective:
         )
 
     def unflatten(self, w: Tensor) -> list[Tensor]:
+        """Splits a vector into a tensor for each weight."""
         pieces, start = [], 0
         for weight, n in zip(self.weights, self._sizes, strict=True):
             pieces.append(ops.cast(ops.reshape(w[start : start + n], weight.shape), weight.dtype))
@@ -108,29 +118,41 @@ class Objective:
         return pieces
 
     def current(self) -> Tensor:
+        """Returns the weights' present values as one vector."""
         return self.flatten([weight.value for weight in self.weights])
 
-    def commit(self, point: Point, sound: Tensor) -> None:
-        """Unless the point is `sound`, only the metrics learn of it."""
+    def commit(self, point: Point, is_finite: Tensor) -> None:
+        """Assigns a point's weights and state. If it is not finite, only metrics get new state."""
         for weight, value in zip(self.weights, self.unflatten(point.w), strict=True):
             weight.assign(value)
         metrics = {id(variable) for variable in self.metrics}
         for variable, value in zip(self.changed, point.state, strict=True):
             variable.assign(
-                value if id(variable) in metrics else ops.where(sound, value, variable * 1)
+                value
+                if id(variable) in metrics
+                else ops.where(is_finite, value, tensors.read(variable))
             )
 
     def scope(self, pieces: Sequence[Tensor], others: Any = ()) -> VariableScope:
+        """Returns a scope in which the weights, and any `(variable, value)` pairs, are as given."""
         return VariableScope([*zip(self.weights, pieces, strict=True), *others])
 
-    def over_parts(self, function: Callable[..., Any], total: Any) -> Any:
-        """Folds `function(total, batch, first_row, share)` over the parts of the batch."""
+    def fold_over_chunks(self, function: Callable[..., Any], total: Any) -> Any:
+        """Folds `function(total, chunk, first_row, share)` over the chunks of the batch.
+
+        `share` is the chunk's fraction of the rows. A whole batch has None as its first row.
+        """
         return function(total, self.batch, None, 1)
 
     def evaluate(self, w: Tensor) -> Point:
+        """Returns the loss and its gradient at the flat weights `w`."""
+
         def add(total: Any, batch: Any, first_row: Tensor, share: Tensor) -> Any:
             def loss(pieces: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-                with self.scope(pieces, self._carried(total[2])) as scope, rows_from(first_row):
+                with (
+                    self.scope(pieces, self._metrics_so_far(total[2])) as scope,
+                    rows_from(first_row),
+                ):
                     value = self.observe(batch)
                 self.changed = scope.assigned
                 return value, [scope.get_current_value(v) for v in self.changed]
@@ -143,20 +165,21 @@ class Objective:
             return total[0] + share * f, total[1] + share * g, state
 
         zero = ops.zeros((), self.dtype)
-        f, g, state = self.over_parts(add, (zero, ops.zeros_like(w), None))
-        return Point(w, self._calculus.nan_if_bad_index(f), self.agreed(g), state)
+        f, g, state = self.fold_over_chunks(add, (zero, ops.zeros_like(w), None))
+        return Point(w, self._calculus.nan_if_bad_index(f), self.average_over_replicas(g), state)
 
-    def agreed(self, derivative: Tensor) -> Tensor:
-        """Of the whole loss, from this replica's."""
+    def average_over_replicas(self, derivative: Tensor) -> Tensor:
+        """Averages this replica's derivative with the others', if there are any."""
         return derivative
 
-    def _carried(self, state: list[Tensor] | None) -> list[tuple[keras.Variable, Tensor]]:
-        """One part of the batch hands its metrics to the next, but not its seeds."""
+    def _metrics_so_far(self, state: list[Tensor] | None) -> list[tuple[keras.Variable, Tensor]]:
+        """One chunk hands its metrics on to the next, but not the state of its random seeds."""
         metrics = {id(variable) for variable in self.metrics}
         pairs = zip(self.changed, state, strict=True) if state else ()
         return [(variable, value) for variable, value in pairs if id(variable) in metrics]
 
     def check(self, f: Tensor, gradients: list[Tensor | None]) -> None:
+        """Raises ValueError for a loss that can't be minimised."""
         if math.prod(f.shape) != 1:
             raise ValueError(f"The loss must be one number, but has shape {tuple(f.shape)}.")
         if all(g is None for g in gradients):
@@ -172,6 +195,8 @@ class Objective:
             )
 
     def hessian_product(self, w: Tensor, v: Tensor) -> Tensor:
+        """Returns the Hessian at `w` times the vector `v`."""
+
         def add(total: Tensor, batch: Any, first_row: Tensor, share: Tensor) -> Tensor:
             def gradient(pieces: list[Tensor]) -> tuple[Tensor, None]:
                 loss = self.function_of_weights(self.loss, batch, first_row)
@@ -180,7 +205,7 @@ class Objective:
             product = self._calculus.pull_back(gradient, self.unflatten(w), v)[2]
             return total + share * self.flatten(product)
 
-        return self.agreed(self.over_parts(add, ops.zeros_like(w)))
+        return self.average_over_replicas(self.fold_over_chunks(add, ops.zeros_like(w)))
 
     def hessian(self, w: Tensor) -> Tensor:
         return stacked(lambda e: self.hessian_product(w, e), self.size, self.size, self.dtype)
@@ -188,6 +213,8 @@ class Objective:
     def function_of_weights(
         self, function: Callable[[Any], Tensor], batch: Any, first_row: Tensor = None
     ) -> Callable[[list[Tensor]], tuple[Tensor, None]]:
+        """Turns a function of a batch into a function of the weights, as `pull_back` takes it."""
+
         def call(pieces: list[Tensor]) -> tuple[Tensor, None]:
             with self.scope(pieces), rows_from(first_row):
                 return function(batch), None
@@ -195,7 +222,7 @@ class Objective:
         return call
 
     def jacobian(self, w: Tensor, function: Callable[[Any], Tensor], length: int) -> Tensor:
-        """Of any vector, in one pass for each weight or each entry, whichever are fewer."""
+        """Returns a vector's Jacobian, in one pass for each weight or entry, whichever are fewer."""
         memory.require(
             2 * length * self.size,
             self.dtype,
@@ -217,13 +244,18 @@ class Objective:
         return ops.transpose(columns)
 
     def curvature_from(self, jacobian: Tensor, diagonal: Tensor) -> Curvature:
-        """In the form that needs the smaller system."""
+        """Returns `J'J + diag(diagonal)` in the form that leads to the smaller linear system."""
         if jacobian.shape[0] < self.size:
             return Curvature(None, jacobian, diagonal)
         return Curvature(self._calculus.gram(jacobian, of_rows=False), None, diagonal)
 
     def traced(self) -> tuple[Callable[[Tensor], Point], Callable[[Tensor], Tensor], bool]:
-        """`evaluate`, a fingerprint of all that it depends on, and whether that is truly all."""
+        """Traces `evaluate` once for all the trials of a step.
+
+        Returns:
+            The traced function, a function that hashes the weights together with everything else
+            that the loss reads, and whether that hash is known to cover everything.
+        """
         traced = self._calculus.trace(self.evaluate, self.current())
         if traced.draws_random_numbers:
             raise ValueError(
@@ -233,12 +265,12 @@ class Objective:
         leaves = [leaf for leaf in keras.tree.flatten(self.batch) if leaf is not None]
         numeric = [leaf for leaf in leaves if backend.batches.is_numeric(leaf)]
         ignored = {id(tensors.handle(variable)) for variable in [*self.ignored, *self.weights]}
-        read = [v for v in traced.variables or self.surroundings() if id(v) not in ignored]
+        read = [v for v in traced.variables or self.known_inputs() if id(v) not in ignored]
         # Hashed now, before a commit changes them.
         others = _fingerprint([ops.zeros((), "int32"), *read, *numeric])
         complete = traced.variables is not None and len(numeric) == len(leaves)
         return traced.function, lambda w: _fingerprint([w, others]), complete
 
-    def surroundings(self) -> list[Any]:
-        """The variables that the loss is known to read, where tracing can't list them."""
+    def known_inputs(self) -> list[Any]:
+        """Returns the variables that the loss is known to read, for when tracing can't list them."""
         return []

@@ -18,10 +18,13 @@ from keras import ops
 from .. import backend
 from ..backend import Tensor, tensors
 from ..compat.access import overriding
+from ..backend.protocol import ReplicaGroup
+from ..backend.scopes import VariableScope
 from ..compat.layers import all_layers, seed_generators, with_moments
 from ..compat.models import call_model
 from ..layers import Dropout, batch_norm, masks
 
+# The models whose batches can't be divided, because their rows depend on each other.
 _undivided: "weakref.WeakSet[keras.Model]" = weakref.WeakSet()
 
 
@@ -29,28 +32,33 @@ def rows_of(batch: Any) -> Tensor:
     return ops.shape(backend.batches.leaves(batch)[0])[0]
 
 
-class Part(NamedTuple):
-    """Parts have one size. The last ones are padded with the batch's last row."""
+class ReplicaPart(NamedTuple):
+    """One replica's rows. All parts have one size, so the last ones repeat the batch's last row.
+
+    Attributes:
+        batch: The rows.
+        start: Where they start in the whole batch.
+        is_real: Which of them are not padding, or None if no part has any padding.
+    """
 
     batch: Any
     start: Tensor
-    real: Tensor | None
-    """Which rows are no padding, or None if no part has any."""
+    is_real: Tensor | None
 
 
-def part_of(batch: Any, group: Any) -> Part:
+def part_of(batch: Any, group: ReplicaGroup) -> ReplicaPart:
     rows = rows_of(batch)
     size = (rows + group.size - 1) // group.size
     start = ops.cast(group.replica_id_in_sync_group, "int32") * size
     places = ops.arange(size, dtype="int32") + start
     own = backend.batches.take_rows(batch, ops.minimum(places, rows - 1))
-    return Part(
+    return ReplicaPart(
         own, start, None if isinstance(rows, int) and not rows % group.size else places < rows
     )
 
 
 def check_rows_can_be_divided(model: keras.Model, batch: Any) -> None:
-    """Tries whether the outputs of some rows are those of their parts. If not, none are divided."""
+    """Tests whether some rows give the same outputs in parts. If not, no batch is divided."""
     data = backend.batches
     x = keras.utils.unpack_x_y_sample_weight(batch)[0]
     if model in _undivided or not data.is_dense(x) or rows_of(x) < 2:
@@ -82,25 +90,26 @@ def check_rows_can_be_divided(model: keras.Model, batch: Any) -> None:
 
 
 def predict(model: keras.Model, x: Any, training: bool) -> Any:
+    """Returns the outputs for the whole batch, of which each replica computes its own part."""
     group = tensors.replica_group()
     if group is None or model in _undivided or not backend.batches.is_dense(x):
         return call_model(model, x, training)
     rows, part = rows_of(x), part_of(x, group)
-    if part.real is not None and _adds_losses(model, part.batch, training):
+    if part.is_real is not None and _adds_losses(model, part.batch, training):
         # Padding would count in them, so every replica takes the whole of this batch.
         return call_model(model, x, training)
     first = masks.first_row(rows) + part.start
     with (
         group.dividing_rows(),
-        masks.rows_from(first, part.real),
-        _stock_layers_sharing(model, part.start),
+        masks.rows_from(first, part.is_real),
+        _keras_layers_across_replicas(model, part.start),
     ):
         outputs = call_model(model, part.batch, training)
     return keras.tree.map_structure(lambda output: group.gather_rows(output, rows), outputs)
 
 
 def mean_loss(loss: Tensor) -> Tensor:
-    """The mean of the replicas' losses, which `add_loss` sets apart, with this one's gradient."""
+    """Averages the replicas' losses, which differ by `add_loss`. The gradient stays this one's."""
     group = tensors.replica_group()
     if group is None:
         return loss
@@ -113,13 +122,13 @@ def mean_gradients(gradients: list[Tensor | None]) -> list[Tensor | None]:
 
 
 def _adds_losses(model: keras.Model, x: Any, training: bool) -> bool:
-    with keras.StatelessScope(collect_losses=True) as scope:
+    with VariableScope() as scope:
         call_model(model, x, training)
     return bool(scope.losses)
 
 
 @contextlib.contextmanager
-def _stock_layers_sharing(model: keras.Model, start: Tensor) -> Iterator[None]:
+def _keras_layers_across_replicas(model: keras.Model, start: Tensor) -> Iterator[None]:
     """Keras's batch norm gets the whole batch's moments, and its noise differs between parts."""
 
     def shifted(draw: Any, *args: Any, **kwargs: Any) -> Tensor:

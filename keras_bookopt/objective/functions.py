@@ -15,6 +15,8 @@ from .base import Curvature, Objective
 
 
 class FunctionObjective(Objective):
+    """The number that a function of no arguments computes from the weights."""
+
     def __init__(self, function: Callable[[], Tensor], weights: Sequence[keras.Variable]) -> None:
         super().__init__(weights)
         self._function = function
@@ -40,6 +42,7 @@ class ResidualObjective(Objective):
         }
 
     def terms(self) -> dict[str, Tensor]:
+        """Returns each term's residuals as a vector."""
         found = self._function()
         terms = dict(found) if isinstance(found, Mapping) else {"residuals": found}
         for name in self._term_weights.keys() - terms.keys():

@@ -99,7 +99,7 @@ def curvatures(model: keras.Model, prediction: Any, sample_weight: Any) -> Tenso
         kind, p = _kind(loss), _mean(loss, output)
         width = output.shape[-1] if len(output.shape) > 1 else 1
         if kind == "squares":
-            spread = ops.convert_to_tensor(getattr(loss, "divisor", 1.0) * 1, output.dtype)
+            spread = ops.convert_to_tensor(getattr(loss, "divisor", 1.0), output.dtype)
             parts.append(2 * share / width * ops.ones_like(p) / spread**2)
         else:
             variance = p if kind == "softmax" else width * p * (1 - p)

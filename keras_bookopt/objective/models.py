@@ -69,10 +69,10 @@ class ModelObjective(Objective):
         ]
 
     def predict(self, batch: Any) -> Any:
-        """On this replica alone."""
+        """Returns the model's outputs in training mode, computed by this replica alone."""
         return call_model(self._model, self._unpacked(batch)[0], training=True)
 
-    def agreed(self, derivative: Tensor) -> Tensor:
+    def average_over_replicas(self, derivative: Tensor) -> Tensor:
         return data_parallel.mean_gradients([derivative])[0]
 
     _unpacked = staticmethod(keras.utils.unpack_x_y_sample_weight)
@@ -94,16 +94,16 @@ class ModelObjective(Objective):
         self._model.compute_metrics(x, y, prediction, sample_weight)
         return loss
 
-    def surroundings(self) -> list[Any]:
+    def known_inputs(self) -> list[Any]:
         return list(map(tensors.handle, self._model.non_trainable_variables))
 
-    def over_parts(self, function: Callable[..., Any], total: Any) -> Any:
+    def fold_over_chunks(self, function: Callable[..., Any], total: Any) -> Any:
         if self._chunk_size is None:
-            return super().over_parts(function, total)
+            return super().fold_over_chunks(function, total)
         return in_chunks(function, total, self.batch, self._chunk_size, self.dtype)
 
     def gauss_newton(self, w: Tensor) -> Curvature:
-        """Of the compiled loss and the weight penalties. Other terms enter by their gradient."""
+        """Covers the compiled loss and L2 penalties. Other terms enter by their gradient alone."""
         diagonal = self._penalty_curvature(w)
         rows = rows_of(self.batch)
         width = self._weighted_means(w, _slice(self.batch, 0, 1), 0)[0].shape[1]
@@ -129,13 +129,13 @@ class ModelObjective(Objective):
         def add(total: Tensor, batch: Any, first_row: Tensor, share: Tensor) -> Tensor:
             group = tensors.replica_group()
             part = (
-                data_parallel.Part(batch, 0, None)
+                data_parallel.ReplicaPart(batch, 0, None)
                 if group is None
                 else data_parallel.part_of(batch, group)
             )
             jacobian = self._row_jacobians(w, part.batch, first_row + part.start)
-            if part.real is not None:
-                jacobian *= ops.cast(ops.repeat(part.real, width), self.dtype)[:, None]
+            if part.is_real is not None:
+                jacobian *= ops.cast(ops.repeat(part.is_real, width), self.dtype)[:, None]
             if group is not None:
                 own, whole = (ops.cast(rows_of(b), self.dtype) for b in (part.batch, batch))
                 share *= group.size * own / whole
@@ -143,13 +143,17 @@ class ModelObjective(Objective):
 
         size = max(1, min(_JACOBIAN_PIECE // (width * self.size), self._chunk_size or 1 << 30))
         return Curvature(
-            self.agreed(in_chunks(add, 0, self.batch, size, self.dtype)), None, diagonal
+            self.average_over_replicas(in_chunks(add, 0, self.batch, size, self.dtype)),
+            None,
+            diagonal,
         )
 
     def _means(self, batch: Any) -> Tensor:
         return likelihoods.means(self._model, self.predict(batch))
 
     def _weighted_means(self, w: Tensor, batch: Any, first_row: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the predicted means, and the root of the loss's curvature by each of them."""
+
         def both(batch: Any) -> tuple[Tensor, Tensor]:
             prediction = self.predict(batch)
             curvatures = likelihoods.curvatures(self._model, prediction, self._unpacked(batch)[2])
@@ -158,7 +162,7 @@ class ModelObjective(Objective):
         return self.function_of_weights(both, batch, first_row)(self.unflatten(w))[0]
 
     def _row_jacobians(self, w: Tensor, batch: Any, first_row: Tensor) -> Tensor:
-        """All rows at the cost of a few passes, which is right only if they are independent."""
+        """Takes all rows' Jacobians in a few passes, which is right only for independent rows."""
         pieces = self.unflatten(w)
 
         def of_row(arguments: tuple[Any, Tensor]) -> Tensor:

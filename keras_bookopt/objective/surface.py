@@ -16,14 +16,15 @@ from . import ModelObjective
 
 
 def as_batch(x: Any, y: Any = None, sample_weight: Any = None, *, rows: int, seed: int) -> Any:
-    """At most so many rows, in random order: any of an array's, or the first of a dataset's."""
+    """Returns at most `rows` rows: a random sample of arrays, or the first of a dataset."""
     data = backend.batches
     if not are_arrays((x, y, sample_weight)):
         batches: list[Any] = []
         for batch in itertools.islice(BatchStream(x, y, sample_weight).preview(), rows):
-            # Of batches that are each padded to their own length, those like the first.
+            # If each batch is padded to its own length, only those like the first can be joined.
             shapes = [[t.shape[1:] for t in data.leaves(b)] for b in (*batches[:1], batch)]
-            batches += [batch] * (shapes[0] == shapes[-1])
+            if shapes[0] == shapes[-1]:
+                batches.append(batch)
             if sum(len(data.leaves(b)[0]) for b in batches) >= rows:
                 break
         return data.concatenate(batches)
@@ -49,7 +50,10 @@ def rows_between(batch: Any, start: int, stop: int) -> Any:
 
 
 class Surface:
-    """Each call meets the same dropout masks, and batch norm uses the batch's statistics."""
+    """A model's training loss as a function of NumPy vectors.
+
+    Each call meets the same dropout masks, and batch norm uses the batch's own statistics.
+    """
 
     def __init__(self, model: keras.Model, example: Any) -> None:
         if not getattr(model, "compiled", False):
@@ -91,7 +95,7 @@ class Surface:
         return np.asarray(self._product(self._tensor(w), self._tensor(v), batch))
 
     def along_gradient(self, w: np.ndarray, g: np.ndarray, batch: Any) -> tuple[float, float]:
-        """g'g and g'Hg."""
+        """Returns `g'g` and `g'Hg`, the two terms of the book's equation 8.10."""
         size = norm(g)
         if not 0 < size < np.inf:
             return size * size, 0.0 * size
@@ -100,5 +104,5 @@ class Surface:
 
 
 def norm(values: Any) -> float:
-    """In float64, in which the squares of float32 neither vanish nor overflow."""
+    """Returns the norm in float64, in which the squares of float32 neither vanish nor overflow."""
     return float(np.linalg.norm(np.asarray(values, np.float64).ravel()))

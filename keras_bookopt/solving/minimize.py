@@ -137,7 +137,8 @@ def least_squares(
     Example:
         >>> t = np.linspace(0, 1, 20)
         >>> rate = keras.Variable(1.0, dtype="float64")
-        >>> result = bookopt.least_squares(lambda: keras.ops.exp(-rate * t) - np.exp(-2 * t), [rate])
+        >>> seen = np.exp(-2 * t)
+        >>> result = bookopt.least_squares(lambda: keras.ops.exp(-rate * t) - seen, [rate])
         >>> round(float(rate.numpy()), 6)
         2.0
     """

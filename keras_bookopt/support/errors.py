@@ -18,7 +18,7 @@ class InputError(ValueError):
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
-    """A sentence with the nearest known name, or with all of them if none is near."""
+    """Returns a sentence with the nearest known name, or with all of them if none is near."""
     known = sorted(set(known))
     word = str(word).lower()
     swapped = [name for name in known if sorted(name) == sorted(word)]

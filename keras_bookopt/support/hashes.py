@@ -13,14 +13,17 @@ _PIECE_BYTES = 1 << 20
 
 
 def word(value: int) -> Tensor:
+    """Returns a constant of type uint32."""
     return ops.convert_to_tensor(np.uint32(value))
 
 
 def fold(h: Tensor) -> Tensor:
+    """Mixes the high half of each word into the low half: the first and last stage of `mix`."""
     return h ^ ops.right_shift(h, word(16))
 
 
 def scramble(h: Tensor) -> Tensor:
+    """The middle stage of `mix`."""
     h = h * word(0x85EBCA6B)
     return (h ^ ops.right_shift(h, word(13))) * word(0xC2B2AE35)
 
@@ -45,7 +48,7 @@ def _bytes_of(array: np.ndarray) -> bytes | memoryview:
 
 
 def digest(arrays: Iterable[np.ndarray]) -> str:
-    """The SHA-256 of each array's dtype, shape and bytes in turn."""
+    """Returns the SHA-256 of each array's dtype, shape and bytes in turn."""
     state = hashlib.sha256()
     for array in arrays:
         state.update(f"{array.dtype.str}{array.shape}".encode())

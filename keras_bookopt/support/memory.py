@@ -1,4 +1,4 @@
-"""Refuses early what would not fit in memory."""
+"""The size of the machine, to refuse early what would not fit in its memory."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ _ASSUMED_BYTES = 16 << 30
 
 
 def available() -> int:
-    """The machine's memory or its container's limit, not what is free, so that runs repeat."""
+    """Returns the bytes of the machine or its container, not those free, so that runs repeat."""
     limits = []
     with contextlib.suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -20,6 +20,7 @@ def available() -> int:
 
 
 def require(numbers: int, dtype: str, subject: str, way_out: str) -> None:
+    """Raises ValueError, naming `subject` and `way_out`, if so many numbers would not fit."""
     needed = numbers * np.dtype(dtype).itemsize
     if needed > 0.8 * available():
         raise ValueError(

@@ -278,6 +278,7 @@ class EpochLoop:
         return (self._epoch + 1) % self._validation_freq == 0
 
     def _validate(self, validation: Source) -> dict[str, Any]:
+        validation.reset()
         self._task.subject.stop_evaluating = False
         self._callbacks.on_test_begin()
         self._task.reset_metrics()
@@ -286,6 +287,7 @@ class EpochLoop:
             # XLA turns some faults, such as a label out of range, into NaN. A graph names them.
             self._task.reset_metrics()
             in_graph = StepRunner(self._task, self._task.test_step(), "graph", check_finite=False)
+            validation.reset()
             for block in validation.epoch(0):
                 list(in_graph.run(block))
         self._callbacks.on_test_end(logs)

@@ -57,7 +57,7 @@ def fit(
         callbacks: Any Keras callbacks.
         validation_split: The share of the arrays, from their end, to validate on.
         validation_data: `(x, y)`, `(x, y, sample_weight)` or a dataset to validate on.
-        shuffle: Whether each epoch takes an array's rows, or a `PyDataset`'s batches, in a new order.
+        shuffle: Whether each epoch has a new order of an array's rows or a `PyDataset`'s batches.
         class_weight: The weight in the loss of each class number.
         sample_weight: The weight in the loss of each row.
         initial_epoch: How many epochs an earlier call has trained.
@@ -124,7 +124,6 @@ def fit(
             *keras.utils.unpack_x_y_sample_weight(validation_data),
             batch_size=validation_batch_size or batch_size,
             steps=validation_steps,
-            restarts=True,
             full_batch=full_batch,
         )
     data_checks.refuse_unknown_ids(model, training, validation)

@@ -20,13 +20,11 @@ def open_source(
     steps: int | None = None,
     class_weight: Any = None,
     shuffle: bool | str = False,
-    restarts: bool = False,
     full_batch: bool = False,
 ) -> Source:
-    """Opens arrays or a stream. The arguments are those of `Model.fit`, and two more.
+    """Opens arrays or a stream. The arguments are those of `Model.fit`, and one more.
 
     Args:
-        restarts: Each epoch of a stream begins at its first batch, as in validation.
         full_batch: Arrays are one batch, unless `batch_size` or `steps` says otherwise.
     """
     steps = None if steps == -1 else steps
@@ -41,4 +39,4 @@ def open_source(
         adapter = data_adapter(x, y, sample_weight, class_weight=class_weight)
         return ArraySource(arrays_of(adapter), batch_size, steps, shuffle)
     stream = BatchStream(x, y, sample_weight, class_weight, bool(shuffle))
-    return StreamSource(stream, steps, restarts)
+    return StreamSource(stream, steps)

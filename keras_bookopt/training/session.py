@@ -1,4 +1,4 @@
-"""One training call from start to end, for a model or a function: callbacks, checkpoints, status."""
+"""One training call from start to end, for a model or a function, with its checkpoints."""
 
 import contextlib
 import math
@@ -73,6 +73,7 @@ def train_task(
         history.seed = seed = workers.chiefs_number(task.strategy, int(seed))
 
         task.build(training)
+        training.reset()
         _refuse_non_finite_weights(task)
         if options.seed is not None:
             task.seed_layers(seed)

@@ -86,6 +86,9 @@ class Source(abc.ABC):
         """Returns blocks that every epoch is sure to have, so that they can be compiled early."""
         return []
 
+    def reset(self) -> None:  # noqa: B027 (only a stream has a position)
+        """Goes to the start, as `Model.fit` does before training and before each validation."""
+
     def skip_epochs(self, count: int) -> None:  # noqa: B027 (only a stream has a position)
         """Moves to where the source would be after so many epochs."""
 

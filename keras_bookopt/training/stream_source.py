@@ -26,14 +26,12 @@ class StreamSource(Source):
 
     Args:
         steps: The most batches in an epoch. The next epoch then goes on where it ended.
-        restarts: Whether each epoch begins at the first batch instead, as in validation.
     """
 
-    def __init__(self, stream: BatchStream, steps: int | None, restarts: bool) -> None:
-        self.stream, self._limit, self._restarts = stream, steps, restarts
+    def __init__(self, stream: BatchStream, steps: int | None) -> None:
+        self.stream, self._limit = stream, steps
         self.spec, self.steps = stream.spec, steps or stream.length
         self._iterator: Iterator[Batch] | None = None
-        self._has_started = False
         self._read_in_pass = 0
         self._compiled_shapes: list[Any] = []
         self._batches_per_block = 1
@@ -49,7 +47,7 @@ class StreamSource(Source):
         self, number: int, seed: int = 0, read_ahead: bool = True, skip: int = 0
     ) -> Generator[Block, None, None]:
         try:
-            self._begin_epoch()
+            self.stream.begin_epoch()
             for shape, alike in itertools.groupby(self._batches(), self._shape_of):
                 yield from self._blocks(shape, alike, read_ahead)
             self.stream.end_epoch()
@@ -58,8 +56,8 @@ class StreamSource(Source):
 
     def skip_epochs(self, count: int) -> None:
         for _ in range(count):
-            self._begin_epoch()
-            if self._limit and not self._restarts and self._limit != self.stream.length:
+            self.stream.begin_epoch()
+            if self._limit and self._limit != self.stream.length:
                 for _ in self._batches():
                     pass
             else:
@@ -68,12 +66,10 @@ class StreamSource(Source):
                 self._iterator = None
             self.stream.end_epoch()
 
-    def _begin_epoch(self) -> None:
+    def reset(self) -> None:
         # Keras ends an epoch before the first one, and that is where most datasets shuffle.
-        if self._restarts or not self._has_started:
-            self._has_started, self._iterator = True, None
-            self.stream.end_epoch()
-        self.stream.begin_epoch()
+        self._iterator = None
+        self.stream.end_epoch()
 
     def _start_pass(self) -> Iterator[Batch]:
         self._iterator, self._read_in_pass = self.stream.iterate(self._batches_per_block), 0

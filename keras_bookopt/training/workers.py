@@ -13,12 +13,13 @@ from ..support import files
 
 
 def chiefs_number(strategy: Any, number: int) -> int:
+    """Returns the chief's number on every worker."""
     return int(backend.devices.from_chief(strategy, str(number).encode()))
 
 
 @contextlib.contextmanager
 def locked_folder(strategy: Any, folder: Path) -> Iterator[Path]:
-    """The chief gets `folder`. Another worker gets a passing copy, so no disk need be shared."""
+    """Yields `folder` to the chief, and a temporary copy to the others, who need no shared disk."""
     if backend.devices.is_chief(strategy):
         with files.locked(folder):
             if backend.devices.workers(strategy) > 1:

@@ -16,7 +16,9 @@ from recipe_helpers import IRIS, write
 
 import keras_bookopt as bookopt
 from keras_bookopt import backend
+from keras_bookopt.backend.tensorflow.distribute import replicas as replica_variables
 from keras_bookopt.backend.tensorflow.distribute import strategies
+from keras_bookopt.compat.tf_distribute import replica_view
 
 OURS, STOCK = bookopt.layers, keras.layers
 
@@ -201,7 +203,7 @@ def test_an_optimizer_from_outside_the_scope_is_refused():
 
 @pytest.mark.internals
 def test_the_tpus_way_to_its_variables_works_on_cpu(float64, monkeypatch):
-    monkeypatch.setattr(replicas.Replica, "own_copy", lambda _, v: bookopt.replica_view(v))
+    monkeypatch.setattr(replica_variables.Replica, "_own_copy", lambda _, v: replica_view(v))
     build = lambda: noisy(bookopt.optimizers.Adam(epsilon=1e-3), outputs=3)  # noqa: E731
     assert_alike(build, *classification(12), batch_size=6, seed=0)
 

@@ -109,7 +109,7 @@ def from_stream(batch: Batch) -> Batch:
     return map_tensors(converted, batch)
 
 
-class StreamReader:
+class NumpyReader:
     """`protocol.StreamReader`."""
 
     spec: Spec = None
@@ -121,8 +121,8 @@ class StreamReader:
         return map(from_stream, self._adapter.get_numpy_iterator())
 
 
-def stream_reader(adapter: Any) -> StreamReader:
-    return StreamReader(adapter)
+def stream_reader(adapter: Any) -> NumpyReader:
+    return NumpyReader(adapter)
 
 
 def chunks_of(dataset: Any) -> Any:

@@ -131,7 +131,7 @@ def from_stream(batch: Any) -> Batch:
     return map_tensors(_to_device, batch)
 
 
-class StreamReader:
+class DatasetReader:
     """`protocol.StreamReader`. Keras's datasets hold an empty `Optional` for an input of None."""
 
     def __init__(self, adapter: Any) -> None:
@@ -151,8 +151,8 @@ class StreamReader:
         )
 
 
-def stream_reader(adapter: Any) -> StreamReader:
-    return StreamReader(adapter)
+def stream_reader(adapter: Any) -> DatasetReader:
+    return DatasetReader(adapter)
 
 
 def chunks_of(dataset: Any) -> Chunks:

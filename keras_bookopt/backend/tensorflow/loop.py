@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ..types import Batch, Logs, LoopResult, LoopSpec, Plan, Spec, Tensor
 from . import batches, index_checks, plans, tanh, tensors
+from .distribute.replicas import read
 from .programs import Program
 
 REFUSED_BY_XLA = (
@@ -42,7 +43,7 @@ class LoopBody:
 
     Args:
         step: The result of `trace_step`, or None to run the step eagerly.
-        readable: Maps a variable of the step to one whose value can be read now.
+        origin: Maps a replica's copy of a variable to the distributed variable.
 
     Attributes:
         variables: Those that the step uses, in an order that is the same in every process.
@@ -50,11 +51,13 @@ class LoopBody:
     """
 
     def __init__(
-        self, spec: LoopSpec, step: Any, readable: Callable[[Any], Any] = lambda v: v
+        self, spec: LoopSpec, step: Any, origin: Callable[[Any], Any] = lambda v: v
     ) -> None:
         self._spec, self._traced = spec, step
         known = [variable.value for variable in spec.variables]
-        self.variables = known if step is None else plans.variables_of(step)
+        used = known if step is None else plans.variables_of(step)
+        # Code in a stateless scope of its own may read another replica's copy as well.
+        self.variables = list({id(origin(variable)): variable for variable in used}.values())
         self.backed_up = self.variables if spec.check_finite else []
         exempt = {id(variable.value) for variable in spec.unchecked}
         # A variable that holds infinities on purpose, such as an additive mask, is not checked.
@@ -62,7 +65,9 @@ class LoopBody:
             self._checked = [
                 v
                 for v in self.backed_up
-                if v.dtype.is_floating and id(v) not in exempt and np.isfinite(readable(v)).all()
+                if v.dtype.is_floating
+                and id(v) not in exempt
+                and np.isfinite(read(origin(v))).all()
             ]
 
     def __call__(self, data: Batch, rows: Tensor, bounds: Tensor) -> tuple[Any, ...]:

@@ -16,7 +16,7 @@ _SLOW_ON_CPU = (
     *("Bucketize", "LowerBound", "UpperBound"),
 )
 
-# This marks the gradient by a recurrent layer's input, which XLA refuses or takes quadratic time on.
+# This marks the gradient by a recurrent layer's input. XLA refuses it, or takes quadratic time.
 _REFUSED = ("TensorListLength",)
 
 LARGE_FACTOR = "large_factor"

@@ -165,11 +165,12 @@ class Identity:
             return "the variables"
         for position in saved["constants"]:
             if _differs_beyond_rounding(values[position], _stored_value(handles[position])):
-                name = getattr(handles[position], "path", handles[position].name)
-                return f"the variable '{name}', which training does not move"
+                paths = {id(backend.tensors.handle(v)): v.path for v in self._task.variables()}
+                name = paths.get(id(handles[position]), handles[position].name)
+                return f"the frozen weights or variables that the function reads, such as '{name}'"
         with self._holding(values):
             if self._behaviour.has_changed(behaviour):
-                return "what the model, the loss or the function computes"
+                return "what the model, the loss, the optimizer or the function computes"
         return None
 
     def adopt(self, saved: dict[str, Any]) -> None:

@@ -26,12 +26,14 @@ _KEPT = 2
 
 
 class Checkpoint(NamedTuple):
+    """A saved state, with the number and the logs of each epoch that led to it."""
+
     state: Any
     epochs: list[Any]
 
 
 class Store:
-    """`state` may be any nest of lists, dicts, numbers, text and arrays."""
+    """Reads and writes a folder's checkpoints. A state is any nest of JSON values and arrays."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._log = folder, folder / "state-epochs.jsonl"
@@ -42,7 +44,7 @@ class Store:
         return sorted(self.folder.glob(f"state-{'[0-9]' * 9}.npz"))
 
     def load(self) -> Checkpoint | None:
-        """The newest checkpoint that is whole."""
+        """Returns the newest checkpoint that is intact, or None if the folder has none at all."""
         found = self._files()
         for path in reversed(found):
             try:

@@ -82,7 +82,7 @@ class ReplicaLoop:
                 step = loop.trace_step(spec)
             all_reduces = "CollectiveReduceV2" in plans.operations(step.graph)
             self._compiles_whole = not (self._on_tpu or all_reduces)
-            body = loop.LoopBody(spec, step, lambda v: replicas.read(replica.origin(v)))
+            body = loop.LoopBody(spec, step, replica.origin)
             # A graph holds its variables only weakly.
             self._bodies.append((replica, body))
 

@@ -26,7 +26,7 @@ def _local_copies(strategy: Strategy, variable: tf.Variable) -> Sequence[tf.Vari
 
 
 def _is_summed(variable: tf.Variable) -> bool:
-    """Whether it is read as the sum of its copies, as a metric is. We keep all in the first copy."""
+    """Whether it is read as the sum of its copies, as a metric is. Ours are 0 but the first."""
     on_read = variable.synchronization == tf.VariableSynchronization.ON_READ
     return on_read and variable.aggregation == tf.VariableAggregation.SUM
 
