@@ -95,6 +95,8 @@ def draw(seed):
         arguments["steps_per_epoch"] = None
     if arguments["steps_per_epoch"] and data != "generator":
         arguments["initial_epoch"] = None  # Ours goes on where the earlier epochs would have ended.
+    if wrapper == "several" and (arguments["initial_epoch"] or 0) >= arguments["epochs"]:
+        arguments["initial_epoch"] = None  # Keras fails if this optimizer never takes a step.
     # Keras runs past the end of an epoch to fill a call.
     limited = arguments["steps_per_epoch"] or arguments["validation_steps"]
     return Job(
@@ -162,7 +164,7 @@ def _arrays(job, seed, weighted):
 
 
 def _stream(kind, arrays, size, heard):
-    batches = [tuple(a[i : i + size] for a in arrays) for i in range(0, ROWS, size)]
+    batches = [tuple(a[i : i + size] for a in arrays) for i in range(0, len(arrays[0]), size)]
     if kind == "generator":
         return (batch for _ in range(1000) for batch in batches)
     if kind.startswith("tf.data"):
@@ -225,6 +227,8 @@ def run(job, fit):
         arguments["validation_split"] = 0.25
     elif job.validation:
         held = _arrays(job, 1, job.weighting == "sample")
+        if job.validation == "generator":  # Keras repeats its first batches, so all are alike.
+            held = tuple(array[:6] for array in held)
         is_arrays = job.validation == "arrays"
         arguments["validation_data"] = (
             held if is_arrays else _stream(job.validation, held, 6, heard)

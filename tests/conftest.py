@@ -23,6 +23,33 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
+# With `--lowest-versions`, these files run whole, and of the others the tests marked `internals`.
+ON_LOWEST_VERSIONS = (
+    *(
+        "test_fit.py",
+        "test_fit_callbacks.py",
+        "test_first_order_in_keras.py",
+        "test_checkpoints.py",
+    ),
+    *("test_format_1.py", "test_cli.py", "test_tables.py", "test_recipe_reading.py"),
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--lowest-versions", action="store_true", help="Run what `tox -e oldest` does."
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--lowest-versions"):
+        items[:] = [
+            item
+            for item in items
+            if item.path.name in ON_LOWEST_VERSIONS or item.get_closest_marker("internals")
+        ]
+
+
 @pytest.fixture(autouse=True)
 def _fresh_keras():
     keras.utils.set_random_seed(0)

@@ -125,7 +125,7 @@ class EarlyStopping(keras.callbacks.Callback):
         """Assigns `best_weights` or `initial_weights` to the model and its optimizer."""
         variables = self._variables()
         if [tuple(v.shape) for v in variables] != [value.shape for value in snapshot]:
-            # A callback has compiled the model with another kind of optimizer, which keeps its state.
+            # A callback has compiled in another kind of optimizer, whose state is left alone.
             variables = self.model.variables
         for variable, value in zip(variables, snapshot, strict=False):
             variable.assign(value)
@@ -138,7 +138,7 @@ class EarlyStopping(keras.callbacks.Callback):
         return [*self.model.variables, *(optimizer.variables if optimizer else [])]
 
     def _score(self, logs: dict[str, float]) -> list[float] | None:
-        """Returns the monitored value and the loss, where lower is better, or None if not logged."""
+        """Returns the monitored value and the loss, lower being better. None if not logged."""
         accuracies = [n for n in logs if n.startswith("val_") and n.endswith(("accuracy", "_acc"))]
         name = self.monitor or min(accuracies, key=len, default="val_loss")
         if name not in logs:

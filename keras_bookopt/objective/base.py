@@ -222,7 +222,7 @@ class Objective:
         return call
 
     def jacobian(self, w: Tensor, function: Callable[[Any], Tensor], length: int) -> Tensor:
-        """Returns a vector's Jacobian, in one pass for each weight or entry, whichever are fewer."""
+        """Returns a vector's Jacobian, in a pass for each weight or entry, whichever are fewer."""
         memory.require(
             2 * length * self.size,
             self.dtype,
@@ -272,5 +272,5 @@ class Objective:
         return traced.function, lambda w: _fingerprint([w, others]), complete
 
     def known_inputs(self) -> list[Any]:
-        """Returns the variables that the loss is known to read, for when tracing can't list them."""
+        """Returns the variables that the loss is known to read, where no trace can list them."""
         return []

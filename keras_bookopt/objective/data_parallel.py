@@ -17,9 +17,9 @@ from keras import ops
 
 from .. import backend
 from ..backend import Tensor, tensors
-from ..compat.access import overriding
 from ..backend.protocol import ReplicaGroup
 from ..backend.scopes import VariableScope
+from ..compat.access import overriding
 from ..compat.layers import all_layers, seed_generators, with_moments
 from ..compat.models import call_model
 from ..layers import Dropout, batch_norm, masks

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import math
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
@@ -42,6 +41,10 @@ def as_numbers(logs: Logs) -> dict[str, Any]:
     """Puts Python numbers in place of scalar tensors, and arrays in place of the others."""
     arrays = {name: np.asarray(value) for name, value in logs.items()}
     return {name: array.item() if array.ndim == 0 else array for name, array in arrays.items()}
+
+
+def _has_nan_loss(logs: Logs) -> bool:
+    return bool(np.isnan(np.asarray(logs.get("loss", 0.0), float)).any())
 
 
 class EpochLoop:
@@ -143,7 +146,7 @@ class EpochLoop:
     def latest_batch(self) -> Batch:
         """Returns the batch of the last training step."""
         block = self._latest_block
-        return self._training.example() if block is None else block.batch(block.start - 1)
+        return self._training.example() if block is None else block.batch(block.stop - 1)
 
     def variables(self) -> list[Any]:
         """Returns the handle of every variable of the task, and of any other that a step uses."""
@@ -244,6 +247,8 @@ class EpochLoop:
         resamplings = [(self._epoch // c.every + 1) * c.every for c in self._resamplers]
         result = self._trainer.run_some(self._whole_epochs(min([epochs, *resamplings])))
         tables = as_numbers(result.logs)
+        if self._validation is not None and np.isnan(tables["val_loss"]).any():
+            self._tester.raise_hidden_fault(self._validation.first_block())
         for row in range(result.steps):
             self._callbacks.on_epoch_begin(self._epoch)
             self._end_epoch(as_numbers({name: table[row] for name, table in tables.items()}))
@@ -283,13 +288,6 @@ class EpochLoop:
         self._callbacks.on_test_begin()
         self._task.reset_metrics()
         logs = self._run_pass("test", validation)
-        if self._tester.plan == "xla" and math.isnan(logs.get("loss", 0)):
-            # XLA turns some faults, such as a label out of range, into NaN. A graph names them.
-            self._task.reset_metrics()
-            in_graph = StepRunner(self._task, self._task.test_step(), "graph", check_finite=False)
-            validation.reset()
-            for block in validation.epoch(0):
-                list(in_graph.run(block))
         self._callbacks.on_test_end(logs)
         return logs
 
@@ -301,7 +299,8 @@ class EpochLoop:
         # A callback that watches hears of every `group` steps, and any other of each call.
         group = self._task.steps_per_execution if watched else 1
         epoch, first = (self._epoch, self._step) if trains else (0, 0)
-        done, logs = first, {}
+        done = first
+        logs: Logs = {}
         with contextlib.closing(source.epoch(epoch, self._seed, not watched, first)) as blocks:
             for block in blocks:
                 while block.start < block.stop:
@@ -315,10 +314,12 @@ class EpochLoop:
                     runner = self._trainer if trains else self._tester
                     at_most = group - done % group if watched else None
                     result = runner.run_some(block, at_most)
-                    done, logs = done + result.steps, result.logs
-                    block = block.between(block.start + result.steps, block.stop)
+                    taken, block = block.split(result.steps)
                     if trains:
-                        self._step, self._latest_block = done, block
+                        self._step, self._latest_block = done + result.steps, taken
+                    elif _has_nan_loss(result.logs) and not _has_nan_loss(logs):
+                        runner.raise_hidden_fault(taken)
+                    done, logs = done + result.steps, result.logs
                     if done % group == 0:
                         end(done - 1, logs)
                     if self._is_cut_short(trains, done % group == 0):

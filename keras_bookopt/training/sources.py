@@ -36,9 +36,10 @@ class Block:
     loose_spec: Spec = None
     packed_spec: Spec = None
 
-    def between(self, start: int, stop: int) -> "Block":
-        """Returns the block with another range of steps."""
-        return replace(self, start=start, stop=stop)
+    def split(self, steps: int) -> tuple["Block", "Block"]:
+        """Returns a block of the first so many steps, and one of the rest."""
+        middle = self.start + steps
+        return replace(self, stop=middle), replace(self, start=middle)
 
     def batch(self, step: int) -> Batch:
         """Returns the batch of one step."""

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from .. import backend
 from ..backend.protocol import Loop
@@ -93,7 +93,7 @@ class StepRunner:
             if not result.steps:
                 return
             yield result
-            block = block.between(block.start + result.steps, block.stop)
+            block = block.split(result.steps)[1]
 
     def run_some(self, block: Block, at_most: int | None = None) -> LoopResult:
         """Runs a block's first steps: `at_most`, or as many as take a fraction of a second.
@@ -118,8 +118,30 @@ class StepRunner:
                 return result._replace(backup=[])
             loop.restore(result.backup)
             if result.steps == 1 or not self._check_finite:
-                _raise_cause(loop, block.between(block.start, block.start + result.steps))
+                self.raise_hidden_fault(block.split(result.steps)[0])
+                if result.indices_valid:
+                    raise Diverged(block, block.start)
+                # On a GPU, TensorFlow's own kernels give zeros for such an index and no error.
+                raise ValueError(
+                    "The model looks up an index that is out of range, such as an id beyond the "
+                    "`input_dim` of an `Embedding`. Raise `input_dim`, or renumber the ids."
+                )
             count = result.steps // 2
+
+    def raise_hidden_fault(self, block: Block) -> None:
+        """Replays steps as a graph and undoes them. Its kernels raise errors where XLA does not.
+
+        XLA gives NaN for a label that is out of range, and another row for such an id.
+        """
+        loop = self.loop(block)
+        if loop.plan != "xla":
+            return
+        values = list(map(backend.devices.read, loop.variables))
+        try:
+            loop.run(block.data, block.rows, block.start, block.stop, "graph")
+        finally:
+            for variable, value in zip(loop.variables, values, strict=True):
+                backend.devices.write(variable, value)
 
     def stays_finite(self, block: Block) -> bool:
         """Returns whether the block's steps leave everything finite. They are undone either way."""
@@ -170,20 +192,3 @@ class StepRunner:
             )
         )
         return loop, StepsPerCall(loop.variables, self._logged_steps)
-
-
-def _raise_cause(loop: Loop, block: Block) -> NoReturn:
-    """Replays steps that failed as a graph, whose kernels name the faults that XLA hides."""
-    plan: Plan = "graph" if loop.plan == "xla" else loop.plan
-    backup = loop.run(block.data, block.rows, block.start, block.start).backup
-    try:
-        result = loop.run(block.data, block.rows, block.start, block.stop, plan)
-    finally:
-        loop.restore(backup)
-    # On a GPU, TensorFlow's own kernels give zeros for such an index instead of an error.
-    if not result.indices_valid:
-        raise ValueError(
-            "The model looks up an index that is out of range, such as an id beyond the "
-            "`input_dim` of an `Embedding`. Raise `input_dim`, or renumber the ids."
-        )
-    raise Diverged(block, block.start)
