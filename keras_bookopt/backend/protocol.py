@@ -279,7 +279,7 @@ class Compiler(Protocol):
 class Devices(Protocol):
     """The hardware, and the replicas and workers of a strategy."""
 
-    def create_strategy(self, name: str, **arguments: Any) -> Strategy:
+    def create_strategy(self, kind: str, **arguments: Any) -> Strategy:
         """Sets up "mirrored", "multi_worker" or "tpu". Raises ValueError with the way out."""
 
     def strategy_of(self, model: keras.Model) -> Strategy:

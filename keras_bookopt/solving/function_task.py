@@ -23,7 +23,7 @@ class Unknowns:
     metrics: Sequence[keras.Metric] = ()
     layers: Sequence[keras.Layer] = ()
     built = True
-    _initial_epoch: int | None = None
+    _initial_epoch: int | None = None  # Keras's `BackupAndRestore` sets this.
 
     def __init__(
         self,

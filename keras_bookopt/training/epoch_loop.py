@@ -2,18 +2,19 @@
 
 import concurrent.futures
 import contextlib
-from collections.abc import Callable, Container, Iterator
+import math
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from keras import ops
 
 from .. import backend
 from ..backend.types import Batch, Logs, Plan
 from ..compat.optimizers import moving_averages
 from ..support.hashes import digest
 from . import callback_needs
+from .averaging import averaged_weights
 from .sources import Block, Source
 from .step_runner import StepRunner
 from .task import Task
@@ -45,6 +46,11 @@ def as_numbers(logs: Logs) -> dict[str, Any]:
 
 def _has_nan_loss(logs: Logs) -> bool:
     return bool(np.isnan(np.asarray(logs.get("loss", 0.0), float)).any())
+
+
+def _last_of_group(steps_done: int, group: int) -> int:
+    """Returns the number that Keras gives `on_batch_end`, even if the group was cut short."""
+    return math.ceil(steps_done / group) * group - 1
 
 
 class EpochLoop:
@@ -225,7 +231,7 @@ class EpochLoop:
         if (second_order := self._task.second_order) and second_order.outcome():
             second_order.carry_on()
         logs = self._run_pass("train", self._training)
-        with self._averaged_weights():
+        with averaged_weights(None if self._swaps_averages else self._task.optimizer):
             if self._validation is not None and self._validation_is_due():
                 logs |= {f"val_{k}": value for k, value in self._validate(self._validation).items()}
             # An eager step may depend on more than variables, so it is never skipped.
@@ -259,24 +265,6 @@ class EpochLoop:
         self.logs = logs
         self._epoch, self._step = self._epoch + 1, 0
 
-    @contextlib.contextmanager
-    def _averaged_weights(self) -> Iterator[None]:
-        """Shows validation and the callbacks the Polyak averages that `fit` is going to return."""
-        optimizer = self._task.optimizer
-        pairs = [] if self._swaps_averages else moving_averages(optimizer)
-        if pairs and not int(ops.convert_to_numpy(optimizer.iterations)):
-            pairs = []
-        raw_values = [weight.numpy() for weight, _ in pairs]
-        for weight, average in pairs:
-            weight.assign(average)
-        try:
-            yield
-        finally:
-            for (weight, average), value in zip(pairs, raw_values, strict=True):
-                # A callback that set the weights meanwhile has the last word.
-                if ops.all(ops.equal(weight, average)):
-                    weight.assign(value)
-
     def _validation_is_due(self) -> bool:
         if isinstance(self._validation_freq, Container):
             return self._epoch + 1 in self._validation_freq
@@ -296,40 +284,49 @@ class EpochLoop:
         trains, watched = mode == "train", self._sees_batches[mode]
         begin = getattr(self._callbacks, f"on_{mode}_batch_begin")
         end = getattr(self._callbacks, f"on_{mode}_batch_end")
-        # A callback that watches hears of every `group` steps, and any other of each call.
+        # Callbacks that watch hear of each group of so many steps. The others hear of each call.
         group = self._task.steps_per_execution if watched else 1
         epoch, first = (self._epoch, self._step) if trains else (0, 0)
-        done = first
+        done, in_group = first, False
         logs: Logs = {}
         with contextlib.closing(source.epoch(epoch, self._seed, not watched, first)) as blocks:
             for block in blocks:
                 while block.start < block.stop:
-                    if done % group == 0:
+                    if not in_group:
                         # Only before a step, so that a resumed epoch has one left for its logs.
                         if trains and done > first and source.resumes_mid_epoch:
                             self.on_pause(self.position)
                         begin(done)
-                    if watched and self._task.is_stale():
-                        self._follow_changes()
-                    runner = self._trainer if trains else self._tester
                     at_most = group - done % group if watched else None
-                    result = runner.run_some(block, at_most)
-                    taken, block = block.split(result.steps)
-                    if trains:
-                        self._step, self._latest_block = done + result.steps, taken
-                    elif _has_nan_loss(result.logs) and not _has_nan_loss(logs):
-                        runner.raise_hidden_fault(taken)
-                    done, logs = done + result.steps, result.logs
-                    if done % group == 0:
-                        end(done - 1, logs)
-                    if self._is_cut_short(trains, done % group == 0):
+                    steps, logs = (self._train if trains else self._test)(block, at_most, logs)
+                    done, block = done + steps, block.split(steps)[1]
+                    in_group = done % group != 0 and done != source.steps
+                    if not in_group:
+                        end(_last_of_group(done, group), logs)
+                    if self._is_cut_short(trains, in_group):
                         return as_numbers(self._task.epoch_logs(logs))
-        if done % group:
-            end(done - done % group + group - 1, logs)
+        if in_group:
+            end(_last_of_group(done, group), logs)
         return as_numbers(self._task.epoch_logs(logs))
 
-    def _is_cut_short(self, trains: bool, between_groups: bool) -> bool:
+    def _train(self, block: Block, at_most: int | None, logs: Logs) -> tuple[int, Logs]:
+        """Makes one compiled call, and returns how many steps it took, with their logs."""
+        if self._task.is_stale():
+            self._follow_changes()
+        result = self._trainer.run_some(block, at_most)
+        self._step += result.steps
+        self._latest_block = block.split(result.steps)[0]
+        return result.steps, result.logs
+
+    def _test(self, block: Block, at_most: int | None, logs: Logs) -> tuple[int, Logs]:
+        """As `_train`. `logs` are those of the call before."""
+        result = self._tester.run_some(block, at_most)
+        if _has_nan_loss(result.logs) and not _has_nan_loss(logs):
+            self._tester.raise_hidden_fault(block.split(result.steps)[0])
+        return result.steps, result.logs
+
+    def _is_cut_short(self, trains: bool, in_group: bool) -> bool:
         subject = self._task.subject
         if trains and self.optimizer_outcome() is not None:
             return True
-        return between_groups and (subject.stop_training if trains else subject.stop_evaluating)
+        return not in_group and (subject.stop_training if trains else subject.stop_evaluating)

@@ -3,6 +3,7 @@
 They are frozen dataclasses, so that equal steps share one traced loop.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +49,8 @@ class GradientStep:
         if trains and model.trainable_weights:
             loss, prediction = self._descend(loss_and_prediction)
         else:
+            if trains:
+                warnings.warn("The model does not have any trainable weights.", stacklevel=2)
             loss, prediction = loss_and_prediction()
             loss = data_parallel.mean_loss(loss)
         loss_tracker(model).update_state(loss, data_parallel.rows_of(x))

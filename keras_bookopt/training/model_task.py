@@ -14,6 +14,7 @@ from ..compat.models import (
     all_variables,
     build_for_training,
     compiled_loss_weights,
+    requested_metrics,
     uses_keras_method,
 )
 from ..compat.optimizers import rate_setting, updating_optimizers
@@ -130,5 +131,6 @@ class ModelTask(Task):
         return {
             "the model": [settings_of(layer) for layer in all_layers(model)],
             "the loss": [settings_of(loss) for loss in keras.tree.flatten(model.loss)],
+            "the metrics": [settings_of(metric)["class"] for metric in requested_metrics(model)],
             "the loss weights": essential(compiled_loss_weights(model)),
         }

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from . import callback_needs, data_checks, workers
 from .checkpoints.checkpointer import Checkpointer, position_of
 from .checkpoints.identity import Identity
 from .checkpoints.interrupts import Interrupts
-from .checkpoints.store import Store
+from .checkpoints.store import Checkpoint, Store
 from .epoch_loop import EpochLoop
 from .sources import Source
 from .step_runner import Diverged
@@ -55,23 +55,25 @@ class TrainingOptions:
         if self.checkpoint_every is not None:
             checks.number("checkpoint_every", self.checkpoint_every, at_least=0)
 
+    def deciding_arguments(self) -> dict[str, Any]:
+        """Returns the arguments that must not change when a run is resumed, but for the seed."""
+        # A list of epochs to validate after may well grow with the run.
+        frequency = None if isinstance(self.validation_freq, Container) else self.validation_freq
+        return {
+            "shuffle": self.shuffle,
+            "jit_compile": self.jit_compile,
+            "validation_freq": frequency,
+        }
+
 
 def train_task(
     task: Task, training: Source, validation: Source | None, options: TrainingOptions
 ) -> History:
     """Trains a task, or resumes it from its checkpoints, and says how that ended."""
     history = History()
-    with contextlib.ExitStack() as stack:
-        store = saved = None
-        if options.checkpoint_dir is not None:
-            folder = Path(options.checkpoint_dir)
-            store = Store(stack.enter_context(workers.locked_folder(task.strategy, folder)))
-            saved = store.load()
-        seed = options.seed
-        if seed is None:
-            seed = saved.state["seed"] if saved else draw_seed()
-        history.seed = seed = workers.chiefs_number(task.strategy, int(seed))
-
+    with _opened_store(task, options.checkpoint_dir) as store, contextlib.ExitStack() as stack:
+        saved = store.load() if store else None
+        history.seed = seed = _choose_seed(task, options.seed, saved)
         task.build(training)
         training.reset()
         _refuse_non_finite_weights(task)
@@ -83,20 +85,15 @@ def train_task(
         data_checks.refuse_non_finite(loop.trial_runner, training, validation)
 
         checkpointer = None
-        if store is not None:
-            arguments = {
-                "seed": seed,
-                "shuffle": options.shuffle,
-                "jit_compile": options.jit_compile,
-            }
-            identity = Identity(task, loop, training, validation, callbacks.callbacks, arguments)
+        if store:
+            listed, arguments = callbacks.callbacks, options.deciding_arguments() | {"seed": seed}
+            identity = Identity(task, loop, training, validation, listed, arguments)
             interrupts = stack.enter_context(Interrupts())
-            checkpointer = Checkpointer(
-                store, identity, callbacks.callbacks, history, options.checkpoint_every, interrupts
-            )
+            every = options.checkpoint_every
+            checkpointer = Checkpointer(store, identity, listed, history, every, interrupts)
+            loop.on_pause = checkpointer.save_if_due
             if saved:
                 checkpointer.refuse_another_run(saved, options.epochs)
-            loop.on_pause = checkpointer.save_if_due
 
         task.subject.stop_training = False
         if task.second_order:
@@ -116,10 +113,26 @@ def train_task(
             task.optimizer.finalize_variable_values(task.subject.trainable_weights)
         callbacks.on_train_end(loop.logs)
     _report_best_epoch(history, callbacks.callbacks, loop.position.epoch)
-    history.was_already_finished = bool(saved) and loop.position == start
     if history.status == "diverged":
         warnings.warn(history.message, RuntimeWarning, stacklevel=3)
+    else:
+        history.was_already_finished = bool(saved) and loop.position == start
     return history
+
+
+@contextlib.contextmanager
+def _opened_store(task: Task, folder: str | Path | None) -> Iterator[Store | None]:
+    if folder is None:
+        yield None
+        return
+    with workers.locked_folder(task.strategy, Path(folder)) as own_folder:
+        yield Store(own_folder)
+
+
+def _choose_seed(task: Task, given: int | None, saved: Checkpoint | None) -> int:
+    if given is None:
+        given = saved.state["seed"] if saved else draw_seed()
+    return workers.chiefs_number(task.strategy, int(given))
 
 
 def say_if_nothing_was_trained(history: History, options: TrainingOptions) -> None:

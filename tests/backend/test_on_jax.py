@@ -1,8 +1,9 @@
-"""The JAX backend: `KERAS_BACKEND=jax pytest tests/test_on_jax.py`. It needs no TensorFlow."""
+"""The JAX backend: `KERAS_BACKEND=jax pytest tests/backend/test_on_jax.py`. It needs no TensorFlow."""
 
 import keras
 import numpy as np
 import pytest
+import scipy.sparse
 from helpers import SECOND_ORDER, assert_same_weights, classification, network, regression
 from keras import ops
 from recipe_helpers import write
@@ -102,6 +103,34 @@ def test_an_export_that_needs_tensorflow_says_so(tmp_path):
     run = bookopt.train("penguins", tmp_path / "run", ["train.epochs=1"], verbose=False)
     with pytest.raises(bookopt.InputError, match="KERAS_BACKEND=tensorflow"):
         bookopt.export(run)
+
+
+def test_scipy_sparse_inputs_equal_dense_ones():
+    x, y = regression()
+    x[x < 0.5] = 0
+    sparse, dense = (network(bookopt.optimizers.Adam()) for _ in "ab")
+    bookopt.fit(sparse, scipy.sparse.coo_matrix(x), y, 16, 2, seed=0, verbose=0)
+    bookopt.fit(dense, x, y, 16, 2, seed=0, verbose=0)
+    assert_same_weights(sparse, dense)
+
+
+def test_a_variable_outside_the_model_is_followed_and_loss_scaling_works():
+    factor, (x, y) = keras.Variable(1.0, trainable=False), regression()
+    optimizer = keras.optimizers.LossScaleOptimizer(bookopt.optimizers.SGD(0.0))
+    model = network(optimizer, loss=lambda y, p: factor * (y - p) ** 2)
+    double = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: factor.assign(2 * factor))
+    losses = bookopt.fit(model, x, y, 10, 3, verbose=0, callbacks=[double]).history["loss"]
+    np.testing.assert_allclose(losses, np.mean((model(x) - y) ** 2) * np.array([1, 2, 4]), 1e-5)
+
+
+def test_a_checkpoint_of_another_loss_is_refused(tmp_path):
+    def fit(power, epochs):
+        model = network(bookopt.optimizers.Adam(), loss=lambda y, p: ops.abs(y - p) ** power)
+        return bookopt.fit(model, *regression(), epochs=epochs, verbose=0, checkpoint_dir=tmp_path)
+
+    assert [fit(2, 1).epoch, fit(2, 2).epoch] == [[0], [0, 1]]
+    with pytest.raises(bookopt.InputError, match="computes"):
+        fit(3, 3)
 
 
 def test_self_check():

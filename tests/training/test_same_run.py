@@ -121,6 +121,26 @@ def test_the_code_of_a_custom_train_step_is_compared(tmp_path):
         fit(model(3), tmp_path, epochs=3)
 
 
+@pytest.mark.parametrize("kind", ["a loss for each row", "graph only", "metric"])
+def test_unusual_losses_and_metrics_are_compared(kind, tmp_path):
+    def train(power, epochs):
+        def error(y, p):
+            scale = tf.gradients(p**2, p)[0] if kind == "graph only" else 1.0
+            return ops.abs(scale * (y - p)) ** power
+
+        class ByRow(keras.Loss):
+            def call(self, y, p):
+                return error(y, p)
+
+        loss = {"a loss for each row": ByRow(reduction=None), "graph only": error}.get(kind, "mse")
+        model = network(opt.SGD(1e-3), loss=loss, metrics=[error] if kind == "metric" else None)
+        return fit(model, tmp_path, epochs=epochs).epoch
+
+    assert [train(2, 1), train(2, 2)] == [[0], [0, 1]]
+    with pytest.raises(bookopt.InputError, match="computes"):
+        train(1, 3)
+
+
 def test_text_inputs_are_compared(tmp_path):
     def train(words):
         x = keras.Input((), dtype="string")

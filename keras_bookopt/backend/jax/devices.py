@@ -1,7 +1,6 @@
 """`protocol.Devices` on JAX, where the library uses one device."""
 
 import contextlib
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from ...support.errors import InputError
 from ..types import Strategy
 
 
-def create_strategy(name: str, **arguments: Any) -> Strategy:
+def create_strategy(kind: str, **arguments: Any) -> Strategy:
     raise InputError("`distribute` needs KERAS_BACKEND=tensorflow.")
 
 
@@ -91,6 +90,6 @@ def enable_float64() -> None:
     # Older versions of Keras have no such mode, and round to 32 bits on JAX.
     if not hasattr(keras.config, "set_x64_mode"):
         raise ValueError("On JAX, float64 needs a newer Keras: pip install --upgrade keras.")
-    with warnings.catch_warnings(action="ignore"):
+    if keras.config.x64_mode() != "explicit_x64":
         keras.config.set_x64_mode("explicit_x64")
     jax.config.update("jax_enable_x64", True)

@@ -25,8 +25,8 @@ _STRATEGIES: dict[str, Callable[..., Strategy]] = {
 }
 
 
-def create_strategy(name: str, **arguments: Any) -> Strategy:
-    return _STRATEGIES[name](**arguments)
+def create_strategy(kind: str, **arguments: Any) -> Strategy:
+    return _STRATEGIES[kind](**arguments)
 
 
 def strategy_holding(variables: Sequence[keras.Variable]) -> Strategy:

@@ -22,6 +22,9 @@ MOST_PROGRAMS = 48
 
 _SECONDS_TO_WAIT = 10
 
+# The modules of `tf.function`, and of Keras's `fit`, `evaluate` and `predict`.
+_FUNCTION_CALLERS = (".polymorphic_function", ".concrete_function", ".tensorflow.trainer")
+
 # These attributes hold names, which differ between two traces of one computation.
 _INCIDENTAL_ATTRIBUTES = ("_class", "_gradient_op_type", "_user_specified_name")
 
@@ -105,10 +108,11 @@ def _others_may_be_running_xla() -> bool:
     """Whether another thread is using TensorFlow in a way that `_Cache.running` does not see."""
     for thread, top in sys._current_frames().items():
         modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(top)]
-        packages = {module.partition(".")[0] for module in modules}
         in_kernel = modules[0] == "tensorflow.python.eager.execute"
-        outside_library = "keras_bookopt" not in packages and {"keras", "tensorflow"} & packages
-        if thread != threading.get_ident() and (in_kernel or outside_library):
+        is_ours = any(module.startswith("keras_bookopt.") for module in modules)
+        # Such a thread may be about to enter a kernel. One of ours would wait to be admitted.
+        calls_functions = any(module.endswith(_FUNCTION_CALLERS) for module in modules)
+        if thread != threading.get_ident() and (in_kernel or (calls_functions and not is_ours)):
             return True
     return False
 

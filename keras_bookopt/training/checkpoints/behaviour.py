@@ -5,7 +5,7 @@ weights depend on every layer, every connection and every line of a custom loss.
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -14,9 +14,10 @@ from keras import ops
 
 from ... import backend
 from ...backend.scopes import VariableScope
-from ...backend.types import Batch, Spec
+from ...backend.types import Batch, Spec, Tensor
 from ...compat.optimizers import updating_optimizers
-from ...objective import Objective
+from ...objective import Objective, Point
+from ...support.errors import UnsupportedVersionError
 from ...support.hashes import digest
 from ..sources import Block, Source
 from ..step_runner import StepRunner
@@ -59,6 +60,22 @@ def _made_up_batch(spec: Spec) -> Batch:
     return backend.batches.to_device(backend.batches.map_tensors(made_up, spec))
 
 
+@contextlib.contextmanager
+def _unless_it_fails() -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedVersionError:
+        raise
+    except Exception:
+        # If the fault is real, training meets it too and reports it.
+        pass
+
+
+def _name_of(batch: Batch) -> str:
+    batches = backend.batches
+    return digest(array for leaf in batches.leaves(batch) for array in batches.to_numpy(leaf))[:16]
+
+
 class Behaviour:
     """Takes and compares the measurements, and leaves every variable as it was.
 
@@ -68,15 +85,13 @@ class Behaviour:
 
     def __init__(self, task: Task, training: Source, runner: Callable[[], StepRunner]) -> None:
         self._task, self._runner = task, runner
-        example, batches = training.example(), backend.batches
-        name = digest(array for leaf in batches.leaves(example) for array in batches.to_numpy(leaf))
-        self._batches = {name[:16]: example}
+        self._batches = {_name_of(training.example()): training.example()}
         # A stream that shuffles itself starts with other rows each time, and a checkpoint must not
-        # hold the user's rows.
-        if isinstance(training, StreamSource) and all(
-            map(batches.is_numeric, batches.leaves(example))
-        ):
-            self._batches["made up"] = _made_up_batch(training.spec)
+        # hold the user's rows. So a stream is also measured on rows that are made up.
+        leaves = backend.batches.leaves(training.example())
+        if isinstance(training, StreamSource) and all(map(backend.batches.is_numeric, leaves)):
+            made_up = _made_up_batch(training.spec)
+            self._batches[_name_of(made_up)] = made_up
         self._is_random: bool | None = None
 
     def record(self) -> dict[str, Any]:
@@ -97,12 +112,14 @@ class Behaviour:
         tolerance = max(_TOLERANCES.get(dtype, 0) for dtype in self._task.compute_dtypes())
         if saved["platform"] != _platform() or backend.devices.accelerators():
             tolerance *= _OTHER_PLATFORM_SLACK
-        for name in saved["measures"].keys() & now.keys():
-            old, new = np.array(saved["measures"][name]), np.array(now[name])
+        for name in saved["measures"]:
+            if not name.endswith(tuple(self._batches)):
+                continue
+            old, new = np.array(saved["measures"][name]), np.array(now.get(name, []))
             if len(old) > len(new):
                 return True
             new = new[: len(old)]  # A checkpoint of format 1 has only the first entry of the loss.
-            slack = _GRADIENT_SLACK if name.startswith(("gradient", "step")) else 1
+            slack = 1 if name.startswith(("loss", "logs")) else _GRADIENT_SLACK
             size = np.abs(old[np.isfinite(old)]).max(initial=0)
             allowed = min(tolerance * slack, _MOST_TOLERANCE) * size
             allowed += 5 * np.nan_to_num(saved["spreads"].get(name, 0.0))
@@ -111,40 +128,53 @@ class Behaviour:
         return False
 
     def _measure(self) -> Measures:
+        """Takes each measurement that works. One that stops working is a change, too.
+
+        A model may refuse made-up rows, run only in a graph, or have a loss for each row.
+        """
         measures: Measures = {}
         for name, batch in self._batches.items():
-            # A model may refuse made-up rows, and is then known by its real ones alone.
-            with contextlib.suppress(*[Exception] if name == "made up" else []):
-                objective = self._task.objective(batch)
-                found = {} if objective is None else self._of_objective(objective)
-                if self._step_must_be_tried(objective):
+            objective, found = self._task.objective(batch), {}
+            for run in (lambda f: f), backend.compiler.compile_function:
+                if objective is not None and not found:
+                    with _unless_it_fails():
+                        found = self._of_objective(objective, run)
+            if self._step_must_be_tried(objective_is_known=bool(found)):
+                with _unless_it_fails():
                     found |= self._of_step(batch)
-                measures |= {f"{kind} on {name}": values for kind, values in found.items()}
+            measures |= {f"{kind} on {name}": values for kind, values in found.items()}
         return measures
 
-    def _of_objective(self, objective: Objective) -> Measures:
+    def _of_objective(self, objective: Objective, run: Callable[[Any], Any]) -> Measures:
         """At a minimum the gradient is only rounding, so a point near it is measured too."""
-        weights = np.asarray(objective.current())
+        weights, metrics = np.asarray(objective.current()), self._task.metric_variables()
         nudges = [0.01 * (np.abs(w.numpy()).mean() or 0.1) for w in objective.weights]
         sizes = [int(np.prod(weight.shape)) for weight in objective.weights]
-        nudged = weights + np.repeat(nudges, sizes) * _pattern(len(weights))
-        measures: Measures = {"loss": [], "gradient": []}
-        metrics = self._task.metric_variables()
-        for point in (weights, nudged.astype(weights.dtype)):
+        nudged = weights + np.repeat(nudges, sizes).astype(weights.dtype) * _pattern(len(weights))
+
+        def evaluate(point: Tensor) -> Point:
             with VariableScope((v, ops.zeros(v.shape, v.dtype)) for v in metrics):
-                result = objective.evaluate(ops.convert_to_tensor(point))
+                return objective.evaluate(point)
+
+        measures: Measures = {"loss": [], "gradient": []}
+        for point in (weights, nudged):
+            result = run(evaluate)(ops.convert_to_tensor(point))
             measures["loss"].append(float(np.asarray(result.f)))
             for piece in np.split(np.asarray(result.g), np.cumsum(sizes)[:-1]):
                 measures["gradient"] += _summary(piece)
+        # Only at the second point, where no two classes tie by construction.
+        updates = dict(zip(map(id, objective.changed), result.state, strict=True))
+        for position, metric in enumerate(metrics):
+            measures[f"metric {position}"] = _summary(updates.get(id(metric), 0.0))[:1]
         return measures
 
-    def _step_must_be_tried(self, objective: Objective | None) -> bool:
+    def _step_must_be_tried(self, objective_is_known: bool) -> bool:
         """Whether the user's own code acts outside the objective. Workers save at other times."""
         packages = {
             type(optimizer).__module__.partition(".")[0]
             for optimizer in updating_optimizers(self._task.optimizer)
         }
-        hidden = objective is None or not packages <= {"keras", "keras_bookopt"}
+        hidden = not objective_is_known or not packages <= {"keras", "keras_bookopt"}
         alone = backend.devices.workers(self._task.strategy) == 1
         return hidden and alone and self._task.second_order is None
 

@@ -170,7 +170,7 @@ class Identity:
                 return f"the frozen weights or variables that the function reads, such as '{name}'"
         with self._holding(values):
             if self._behaviour.has_changed(behaviour):
-                return "what the model, the loss, the optimizer or the function computes"
+                return "what the model, its loss, a metric, the optimizer or the function computes"
         return None
 
     def adopt(self, saved: dict[str, Any]) -> None:

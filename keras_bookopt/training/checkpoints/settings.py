@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from ...callbacks import EarlyStopping
 from ...compat.optimizers import rate_setting, updating_optimizers
 
 # Names and drawn seeds differ between processes, and so may the bytes of a lambda.
@@ -16,9 +17,6 @@ _INCIDENTAL = ("name", "seed", "trainable", "build_config", "shared_object_id", 
 _FLOAT32_ROUNDING = 1e-7
 
 _SCHEDULE_STEPS = (0, 1, 10, 100, 1000, 10_000, 100_000)
-
-# These arguments of a callback say where or whether it reports, and do not change training.
-_REPORTING = ("verbose", "filepath", "filename", "log_dir", "backup_dir")
 
 
 def essential(config: Any) -> Any:
@@ -71,12 +69,13 @@ def callback_summary(callback: keras.callbacks.Callback) -> list[str]:
 
 
 def callback_arguments(callback: keras.callbacks.Callback) -> dict[str, Any]:
-    """Returns the plain arguments of one of Keras's callbacks or ours. The user's own may vary."""
-    if not type(callback).__module__.startswith(("keras.", "keras_bookopt.")):
+    """Returns the numeric arguments of a callback that stops training or lowers the rate."""
+    kinds = (EarlyStopping, keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
+    if type(callback) not in kinds:
         return {}
-    names = (n for n in inspect.signature(type(callback)).parameters if n not in _REPORTING)
-    # The sign of `min_delta` is flipped when some of Keras's callbacks first act.
-    values = {name: getattr(callback, name, None) for name in names if name != "mode"}
+    names = inspect.signature(type(callback)).parameters.keys() - {"verbose"}
+    values = {name: getattr(callback, name, None) for name in names}
+    # Keras flips the sign of `min_delta` when a callback first acts.
     return {name: abs(v) for name, v in values.items() if isinstance(v, int | float)}
 
 
