@@ -134,7 +134,8 @@ class Behaviour:
         """
         measures: Measures = {}
         for name, batch in self._batches.items():
-            objective, found = self._task.objective(batch), {}
+            objective = self._task.objective(batch)
+            found: Measures = {}
             for run in (lambda f: f), backend.compiler.compile_function:
                 if objective is not None and not found:
                     with _unless_it_fails():
