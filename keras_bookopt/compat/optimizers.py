@@ -1,12 +1,34 @@
 """The private state of Keras's optimizers."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
 
 from .access import overriding, private, set_private
+
+# The methods and properties through which Keras's own `apply` updates the weights.
+UPDATE_HOOKS = (
+    "update_step",
+    "assign",
+    "assign_add",
+    "assign_sub",
+    "learning_rate",
+    "_all_reduce_sum_gradients",
+    "_apply_weight_decay",
+    "_backend_apply_gradients",
+    "_backend_increment_gradient_accumulators",
+    "_backend_maybe_overwrite_model_variables",
+    "_backend_reset_gradient_accumulators",
+    "_backend_update_step",
+    "_clip_by_norm",
+    "_clip_gradients",
+    "_distributed_tf_update_step",
+    "_get_current_learning_rate",
+    "_overwrite_model_variables_with_average_value",
+    "_update_model_variables_moving_average",
+)
 
 
 class OptimizerInternals(keras.optimizers.Optimizer):
@@ -40,20 +62,32 @@ class OptimizerInternals(keras.optimizers.Optimizer):
         gradients, weights = private(self, "_filter_empty_gradients")(gradients, weights)
         return private(self, "_overwrite_variables_directly_with_gradients")(gradients, weights)
 
-    def replace_rate_variable(self, value: float, dtype: str) -> None:
-        """Gives the learning rate another dtype. Keras uses `floatx`, whatever the weights are."""
-        old = rate_setting(self)
-        private(self, "_untrack_variable")(old)
-        # With an initializer, because `Model.fit` may build the optimizer in a stateless scope.
-        new = keras.Variable(
-            lambda shape, dtype: keras.ops.convert_to_tensor(value, dtype),
-            shape=(),
-            dtype=dtype,
-            trainable=False,
-            aggregation=old.aggregation,
-            name=old.name,
-        )
-        set_private(self, "_learning_rate", new)
+    def refuse_overrides(self, hooks: Iterable[str], base: type, way_out: str) -> None:
+        """Raises an error if a subclass of `base`, or this object, replaces one of the hooks."""
+        for hook in hooks:
+            if hook in vars(self) or getattr(type(self), hook, None) is not getattr(
+                base, hook, None
+            ):
+                raise TypeError(
+                    f"{type(self).__name__} overrides `{hook}`, which keras_bookopt's optimizers "
+                    f"do not call, so it would have no effect. {way_out}"
+                )
+
+
+def replace_rate_variable(optimizer: keras.Optimizer, value: float, dtype: str) -> None:
+    """Gives the learning rate another dtype. Keras uses `floatx`, whatever the weights are."""
+    old = rate_setting(optimizer)
+    private(optimizer, "_untrack_variable")(old)
+    # With an initializer, because `Model.fit` may build the optimizer in a stateless scope.
+    new = keras.Variable(
+        lambda shape, dtype: keras.ops.convert_to_tensor(value, dtype),
+        shape=(),
+        dtype=dtype,
+        trainable=False,
+        aggregation=old.aggregation,
+        name=old.name,
+    )
+    set_private(optimizer, "_learning_rate", new)
 
 
 def updating_optimizers(optimizer: keras.Optimizer | None) -> list[keras.Optimizer]:

@@ -1,4 +1,4 @@
-"""Rates scaled by each weight's past squared gradients (sections 8.5.1 and 8.5.2)."""
+"""Learning rates scaled by each weight's past squared gradients (sections 8.5.1 and 8.5.2)."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from keras import ops
 
 from ...backend import Tensor
 from ...support import checks
-from .base import FirstOrderOptimizer, Rate
-from .momentum import LookingAhead, nesterov_step
+from .base import FirstOrderOptimizer, NumberOrSchedule
+from .momentum import NesterovFamily, nesterov_step
 
 
 def moving_average(average: Tensor, value: Tensor, decay: float) -> Tensor:
@@ -23,13 +23,25 @@ class AdaGrad(FirstOrderOptimizer):
         w <- w - learning_rate * g / (epsilon + sqrt(r))
 
     Keras's `Adagrad` starts `r` at 0.1, not 0, and adds `epsilon` before taking the root.
+
+    Args:
+        learning_rate: A number or a schedule.
+        epsilon: Keeps the division finite where the gradients have been zero.
+        **kwargs: Keras's common arguments: `weight_decay`, `clipnorm`, `clipvalue`,
+            `global_clipnorm`, `use_ema`, `ema_momentum`, `ema_overwrite_frequency`,
+            `loss_scale_factor`, `gradient_accumulation_steps` and `name`.
+
+    Example:
+        >>> model.compile(bookopt.optimizers.AdaGrad(0.1), "mse")
     """
 
     slots = ("squared_sum",)
     settings = ("epsilon",)
-    rests_without_gradient = True
+    zero_gradient_keeps_weight = True
 
-    def __init__(self, learning_rate: Rate = 0.01, epsilon: float = 1e-7, **kwargs: Any) -> None:
+    def __init__(
+        self, learning_rate: NumberOrSchedule = 0.01, epsilon: float = 1e-7, **kwargs: Any
+    ) -> None:
         super().__init__(learning_rate, **kwargs)
         self.epsilon = checks.number("epsilon", epsilon, at_least=0)
 
@@ -40,20 +52,36 @@ class AdaGrad(FirstOrderOptimizer):
 
 @keras.saving.register_keras_serializable("keras_bookopt")
 class RMSProp(FirstOrderOptimizer):
-    """AdaGrad with a memory that fades (algorithm 8.5).
+    """AdaGrad with a moving average in place of the sum (algorithm 8.5).
 
         r <- rho * r + (1 - rho) * g * g
         w <- w - learning_rate * g / sqrt(r + epsilon)
 
     Keras's `RMSprop` has a default `epsilon` ten times smaller.
+
+    Args:
+        learning_rate: A number or a schedule.
+        rho: How much of the average squared gradient each step keeps.
+        epsilon: Keeps the division finite where the gradients have been zero.
+        **kwargs: Keras's common arguments: `weight_decay`, `clipnorm`, `clipvalue`,
+            `global_clipnorm`, `use_ema`, `ema_momentum`, `ema_overwrite_frequency`,
+            `loss_scale_factor`, `gradient_accumulation_steps` and `name`.
+
+    Example:
+        >>> model.compile(bookopt.optimizers.RMSProp(0.001, rho=0.99), "mse")
     """
 
     slots = ("squared_average",)
     settings = ("rho", "epsilon")
-    rests_without_gradient = slots_fade = True
+    zero_gradient_keeps_weight = True
+    zero_gradient_changes_slots = True
 
     def __init__(
-        self, learning_rate: Rate = 0.001, rho: float = 0.9, epsilon: float = 1e-6, **kwargs: Any
+        self,
+        learning_rate: NumberOrSchedule = 0.001,
+        rho: float = 0.9,
+        epsilon: float = 1e-6,
+        **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, **kwargs)
         self.rho = checks.number("rho", rho, at_least=0, below=1)
@@ -65,7 +93,7 @@ class RMSProp(FirstOrderOptimizer):
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
-class RMSPropNesterov(LookingAhead):
+class RMSPropNesterov(NesterovFamily):
     """RMSProp with Nesterov's momentum (algorithm 8.6), with `g` taken at `w + momentum * v`.
 
         r <- rho * r + (1 - rho) * g * g
@@ -74,6 +102,18 @@ class RMSPropNesterov(LookingAhead):
 
     The book has no `epsilon` here, so that a zero gradient would give 0/0. The model holds
     the look-ahead point, and `book_weights()` returns `w`.
+
+    Args:
+        learning_rate: A number or a schedule.
+        rho: How much of the average squared gradient each step keeps.
+        momentum: How much of the velocity each step keeps: a number below 1, or a schedule.
+        epsilon: Keeps the division finite where the gradients have been zero.
+        **kwargs: Keras's common arguments: `weight_decay`, `clipnorm`, `clipvalue`,
+            `global_clipnorm`, `use_ema`, `ema_momentum`, `ema_overwrite_frequency`,
+            `loss_scale_factor`, `gradient_accumulation_steps` and `name`.
+
+    Example:
+        >>> model.compile(bookopt.optimizers.RMSPropNesterov(0.001, momentum=0.5), "mse")
     """
 
     slots = ("velocity", "squared_average")
@@ -81,9 +121,9 @@ class RMSPropNesterov(LookingAhead):
 
     def __init__(
         self,
-        learning_rate: Rate = 0.001,
+        learning_rate: NumberOrSchedule = 0.001,
         rho: float = 0.9,
-        momentum: Rate = 0.9,
+        momentum: NumberOrSchedule = 0.9,
         epsilon: float = 1e-6,
         **kwargs: Any,
     ) -> None:
@@ -92,7 +132,14 @@ class RMSPropNesterov(LookingAhead):
         self.epsilon = checks.number("epsilon", epsilon, at_least=0)
 
     def rule(
-        self, g: Tensor, v: Tensor, r: Tensor, *, lr: Tensor, a: Tensor, next_a: Tensor
+        self,
+        g: Tensor,
+        v: Tensor,
+        r: Tensor,
+        *,
+        lr: Tensor,
+        momentum: Tensor,
+        next_momentum: Tensor,
     ) -> tuple[Tensor, ...]:
         r = moving_average(r, g * g, self.rho)
-        return *nesterov_step(lr * g * ops.rsqrt(r + self.epsilon), v, a, next_a), r
+        return *nesterov_step(lr * g * ops.rsqrt(r + self.epsilon), v, momentum, next_momentum), r

@@ -14,12 +14,13 @@ def by_value(gradients: list[Tensor], limit: float) -> list[Tensor]:
 
 def by_norm(gradients: list[Tensor], limit: float, dtype: str) -> list[Tensor]:
     """Scales the gradients together so that their joint norm is at most `limit`."""
-    # At a cliff the squares can overflow while the gradient is still finite.
-    unit = functools.reduce(
+    # At a cliff the squares can overflow while the gradient is still finite. So the norm is
+    # taken of the gradients divided by their largest entry, if that is above 1.
+    largest = functools.reduce(
         ops.maximum,
         [ops.cast(ops.max(ops.abs(g), initial=0), dtype) for g in gradients],
         ops.ones((), dtype),
     )
-    norm = ops.sqrt(sum(ops.sum(ops.square(ops.cast(g, dtype) / unit)) for g in gradients))
-    scale = ops.minimum(limit / norm / unit, ops.ones((), dtype))
+    norm = ops.sqrt(sum(ops.sum(ops.square(ops.cast(g, dtype) / largest)) for g in gradients))
+    scale = ops.minimum(limit / norm / largest, ops.ones((), dtype))
     return [g * ops.cast(scale, g.dtype) for g in gradients]

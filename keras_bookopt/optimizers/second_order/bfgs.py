@@ -8,83 +8,105 @@ With `H` the estimate, `s` the step and `y` the change in the gradient, all thre
 and differ in `phi` and `tau`, which they choose from `b = s' inv(H) s / y's` and `h = y'Hy / y's`.
 """
 
-from typing import Any
-
 import keras
 from keras import ops
 
 from ... import backend
-from ...backend import Tensor
-from ...objective import Point
-from .controls import Bracket, WolfeSearch
-from .driver import StepContext
-from .line_search import LineSearchOptimizer, first_guess, steepest_descent
-from .numerics import choose, dot, finite, limits
+from ...backend import Tensor, tensors
+from .controls import WolfeSearch
+from .driver import StepContext, StepResult
+from .line_search import LineSearchOptimizer, initial_inverse_hessian, steepest_descent
+from .numerics import all_finite, dot, finfo, select
 
 
 class DenseQuasiNewton(LineSearchOptimizer):
-    """One product with `H` and one rank-two update of it in each step."""
+    """Makes one product with `H` and one rank-two update of it in each step."""
 
-    matrices = 2
+    dense_matrices = 2
 
     def phi_and_tau(self, b: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the two parameters of the update at the top of this module."""
         raise NotImplementedError
 
-    def add_state(self) -> None:
-        self.inverse_hessian = self.new("inverse_hessian", self.size, self.size)
-        self._product = self.new("inverse_hessian_times_gradient", self.size)
-        self._fall = self.new("last_fall")
-        self._updates = self.new("updates", dtype="int32")
+    def build_state(self) -> None:
+        self.inverse_hessian = self.add_state_variable("inverse_hessian", (self.size, self.size))
+        self._hg = self.add_state_variable("inverse_hessian_times_gradient", (self.size,))
+        self._last_decrease = self.add_state_variable("last_fall")
+        self._updates = self.add_state_variable("updates", dtype="int32")
 
-    def control(self, now: StepContext) -> WolfeSearch:
+    def step_control(self, context: StepContext) -> WolfeSearch:
         # `H` errs on the large side, so that the whole step would often be a wasted evaluation.
-        last_fall = choose(now.same & (self._updates > 0), self._fall * 1, 0.0)
-        return WolfeSearch(now.here, self.direction(now), self.c1, self.c2, last_fall)
+        is_known = context.unchanged & (self._updates > 0)
+        last_decrease = select(is_known, tensors.read(self._last_decrease), 0.0)
+        return WolfeSearch(context.start, self.direction(context), self.c1, self.c2, last_decrease)
 
-    def _times(self, vector: Tensor) -> Tensor:
+    def _h_times(self, vector: Tensor) -> Tensor:
         return backend.calculus.matvec(self.inverse_hessian.value, vector)
 
-    def direction(self, now: StepContext) -> Tensor:
-        g = now.here.g
-        product = ops.cond(now.same, lambda: self._product * 1, lambda: self._times(g))
-        return choose(self._updates > 0, -product, steepest_descent(now))
+    def direction(self, context: StepContext) -> Tensor:
+        # The last update has already worked out `H g`, unless the gradient has changed since.
+        hg = ops.cond(
+            context.unchanged,
+            lambda: tensors.read(self._hg),
+            lambda: self._h_times(context.start.g),
+        )
+        return select(self._updates > 0, -hg, steepest_descent(context))
 
-    def learn(
-        self, now: StepContext, control: Any, state: Bracket, there: Point, failed: Tensor
-    ) -> None:
-        g, fresh = now.here.g, ops.equal(self._updates, 0)
-        s, y = there.w - now.here.w, there.g - g
+    def update_state(self, context: StepContext, result: StepResult) -> None:
+        start, end, is_first = context.start, result.end, ops.equal(self._updates, 0)
+        s, y = end.w - start.w, end.g - start.g
         ys = dot(y, s)
-        self._fall.assign(now.here.f - there.f)
-        # The first estimate errs on the large side, which these updates are quicker to correct.
-        guess = first_guess(now)
-        start = guess * ops.maximum(dot(s, s / guess) / ys, 1)
-        start = choose(finite(start), start, guess)
-        hg = choose(fresh, start * there.g, self._times(there.g))
-        hy = choose(fresh, start * y, hg + control.direction)
+        self._last_decrease.assign(start.f - end.f)
+
+        # The first update starts from the diagonal `h0`. It errs on the large side, which these
+        # updates are quicker to correct.
+        unscaled = initial_inverse_hessian(context)
+        h0 = unscaled * ops.maximum(dot(s, s / unscaled) / ys, 1)
+        h0 = select(all_finite(h0), h0, unscaled)
+        hg = select(is_first, h0 * end.g, self._h_times(end.g))
+        # The direction was `-H g` at the start, which gives `H y` and `inv(H) s` at no cost.
+        hy = select(is_first, h0 * y, hg + result.control.direction)
         yhy = dot(y, hy)
-        b = choose(fresh, dot(s, s / start), -state.length * dot(s, g)) / ys
+        b = select(is_first, dot(s, s / h0), -result.control_state.length * dot(s, start.g)) / ys
         phi, tau = self.phi_and_tau(b, yhy / ys)
-        # The update as H / tau + p s' + q (Hy)'.
+
+        # The update, written as H / tau + p s' + q (Hy)'.
         v = (phi / tau) * (s / ys - hy / yhy)
         p, q = s / ys + v * (yhy / ys), -hy / (yhy * tau) - v
-        usable = (ys > 0) & (yhy > 0) & (tau > 0) & finite(p, q, 1 / tau) & ~failed
-        p, q, s, hy = (choose(usable, vector, 0.0) for vector in (p, q, s, hy))
-        factor = choose(usable, 1 / tau, 1.0)
-        self._product.assign(factor * hg + p * dot(s, there.g) + q * dot(hy, there.g))
+        usable = (ys > 0) & (yhy > 0) & (tau > 0) & all_finite(p, q, 1 / tau) & ~result.failed
+        p, q, s, hy = (select(usable, vector, 0.0) for vector in (p, q, s, hy))
+        factor = select(usable, 1 / tau, 1.0)
+        self._hg.assign(factor * hg + p * dot(s, end.g) + q * dot(hy, end.g))
         matrix = (
-            choose(fresh, 0.0, factor) * self.inverse_hessian.value
+            select(is_first, 0.0, factor) * self.inverse_hessian.value
             + p[:, None] * s
             + q[:, None] * hy
         )
-        diagonal = choose(fresh & usable, factor * start, 0.0)
+        diagonal = select(is_first & usable, factor * h0, 0.0)
         self.inverse_hessian.assign(backend.calculus.shifted(matrix, diagonal))
-        self._updates.assign(choose(failed, 0, self._updates + ops.cast(usable, "int32")))
+        self._updates.assign(select(result.failed, 0, self._updates + ops.cast(usable, "int32")))
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
 class BFGS(DenseQuasiNewton):
-    """The method of Broyden, Fletcher, Goldfarb and Shanno: `phi = 1` and `tau = 1`."""
+    """The method of Broyden, Fletcher, Goldfarb and Shanno (section 8.6.3).
+
+    It steps along `-H g`, where `H` is an estimate of the inverse Hessian that each step improves.
+    `H` has N-by-N entries for N weights, so use `LBFGS` for more than about 10,000.
+
+    Args:
+        c1: The share of the decrease predicted by the slope that a step must deliver.
+        c2: The share of the slope that may remain after a step. Smaller is a more exact search.
+        gradient_tolerance: Stop once no entry of the gradient is larger than this.
+        target_loss: Stop once the loss is this low.
+        chunk_size: How many rows of a batch to evaluate at a time. By default it is automatic.
+        name: The optimizer's name.
+        **kwargs: Keras's other common arguments, such as `learning_rate`, which are refused.
+
+    Example:
+        >>> optimizer = bookopt.optimizers.BFGS(gradient_tolerance=1e-6)
+        >>> model.compile(optimizer, "mse")  # Train it with `bookopt.fit`.
+    """
 
     def phi_and_tau(self, b: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
         return ops.ones_like(b), ops.ones_like(b)
@@ -92,7 +114,24 @@ class BFGS(DenseQuasiNewton):
 
 @keras.saving.register_keras_serializable("keras_bookopt")
 class SSBFGS(DenseQuasiNewton):
-    """Self-scaled BFGS, which enlarges `H` when steps prove too short: `tau = min(1, 1/b)`."""
+    """Self-scaled BFGS, which enlarges the inverse Hessian `H` when a step proves too short.
+
+    Before each update of `BFGS`, `H` is multiplied by `max(1, s' inv(H) s / y's)`, where `s` is
+    the step and `y` the change in the gradient.
+
+    Args:
+        c1: The share of the decrease predicted by the slope that a step must deliver.
+        c2: The share of the slope that may remain after a step. Smaller is a more exact search.
+        gradient_tolerance: Stop once no entry of the gradient is larger than this.
+        target_loss: Stop once the loss is this low.
+        chunk_size: How many rows of a batch to evaluate at a time. By default it is automatic.
+        name: The optimizer's name.
+        **kwargs: Keras's other common arguments, such as `learning_rate`, which are refused.
+
+    Example:
+        >>> optimizer = bookopt.optimizers.SSBFGS(target_loss=1e-8)
+        >>> model.compile(optimizer, "mse")  # Train it with `bookopt.fit`.
+    """
 
     def phi_and_tau(self, b: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
         return ops.ones_like(b), ops.minimum(1 / b, 1)
@@ -107,7 +146,21 @@ class SSBroyden(DenseQuasiNewton):
         phi = (1 - theta) / sigma,  q = |sigma|^(1 / (1 - N))
         tau = min(min(1, 1/b) q, sigma) if theta <= 0, else min(1, 1/b) min(q, 1 / theta)
 
-    Usually the quickest way to a very low loss on a small smooth network.
+    The symbols are those of the update at the top of this module, for N weights. This is usually
+    the quickest way to a very low loss on a small smooth network.
+
+    Args:
+        c1: The share of the decrease predicted by the slope that a step must deliver.
+        c2: The share of the slope that may remain after a step. Smaller is a more exact search.
+        gradient_tolerance: Stop once no entry of the gradient is larger than this.
+        target_loss: Stop once the loss is this low.
+        chunk_size: How many rows of a batch to evaluate at a time. By default it is automatic.
+        name: The optimizer's name.
+        **kwargs: Keras's other common arguments, such as `learning_rate`, which are refused.
+
+    Example:
+        >>> optimizer = bookopt.optimizers.SSBroyden(target_loss=1e-8)
+        >>> model.compile(optimizer, "mse")  # Train it with `bookopt.fit`.
     """
 
     def phi_and_tau(self, b: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,9 +168,9 @@ class SSBroyden(DenseQuasiNewton):
         r = ops.minimum(h * (1 - ops.sqrt(ops.abs(a) / (1 + a))), 1)
         theta = ops.maximum((r - 1) / a, ops.minimum(1 / r, (1 - b) / b))
         # At a = 0, which always holds for one weight, the family has one member.
-        theta = choose(a > float(limits(a).eps) ** 0.5, theta, 0.0)
+        theta = select(a > float(finfo(a).eps) ** 0.5, theta, 0.0)
         sigma = 1 + a * theta
         q = ops.abs(sigma) ** (1 / min(1 - self.size, -1))
         scale = ops.minimum(1 / b, 1)
-        tau = choose(theta <= 0, ops.minimum(scale * q, sigma), scale * ops.minimum(q, 1 / theta))
+        tau = select(theta <= 0, ops.minimum(scale * q, sigma), scale * ops.minimum(q, 1 / theta))
         return (1 - theta) / sigma, tau

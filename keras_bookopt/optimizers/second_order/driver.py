@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 from keras import ops
 
-from ...backend import Tensor
-from ...compat.optimizers import OptimizerInternals
+from ...backend import Tensor, tensors
+from ...compat.optimizers import UPDATE_HOOKS, OptimizerInternals
 from ...objective import Objective, Point
 from ...objective.base import widest_dtype
 from ...support import checks, memory
 from . import outcomes
-from .controls import Control
-from .numerics import choose, finite, limits, norm
+from .controls import StepControl
+from .numerics import all_finite, finfo, norm, select
 from .outcomes import Reason
 
 _FIRST_ORDER_ONLY = (
@@ -30,26 +30,51 @@ _FIRST_ORDER_ONLY = (
     "gradient_accumulation_steps",
 )
 
-# So many steps without a new lowest loss or gradient count as one failure to move.
-_IDLE_STEPS = 5
+# This many steps without a new lowest loss or gradient count as one failed step.
+_IDLE_STEPS_TO_FAIL = 5
 _FAILURES_TO_STOP = 3
 
 
 class StepContext(NamedTuple):
-    """What a method is told at the start of a step.
+    """What an optimizer knows at the start of a step.
 
     Attributes:
-        here: The current point, with the loss and gradient divided by `unit`.
-        unit: The power of two nearest the first gradient. It makes the scale of the loss moot.
-        same: Whether the objective and the weights are as the last step left them.
+        objective: The loss as a function of the flat weights, with its second derivatives.
+        start: The weights `w`, with the loss `f` and the gradient `g` divided by `loss_unit`.
+        loss_unit: The power of two nearest the run's first gradient. Dividing by it makes the
+            steps independent of the scale of the loss. What `objective` returns is not divided.
+        unchanged: Whether the objective and the weights are as the last step left them. A new
+            batch, new dropout masks or a callback that sets the weights make it false.
         failures: How many steps have failed since the last that made progress.
     """
 
     objective: Objective
-    here: Point
-    unit: Tensor
-    same: Tensor
+    start: Point
+    loss_unit: Tensor
+    unchanged: Tensor
     failures: Tensor
+
+
+class StepResult(NamedTuple):
+    """How a step ended.
+
+    Attributes:
+        end: The point that is kept, scaled as `StepContext.start` is.
+        failed: Whether the step moved no weight, or several in a row have made no progress.
+        control: What `step_control` returned.
+        control_state: Its state after the last trial.
+    """
+
+    end: Point
+    failed: Tensor
+    control: Any
+    control_state: Any
+
+
+def _is_close(new: Tensor, old: Tensor) -> Tensor:
+    """Returns whether two tensors agree in the first half of the digits of their largest entry."""
+    tolerance = float(finfo(new).eps) ** 0.5
+    return ops.max(ops.abs(new - old)) <= tolerance * ops.max(ops.abs(new))
 
 
 class SecondOrderOptimizer(OptimizerInternals):
@@ -58,18 +83,24 @@ class SecondOrderOptimizer(OptimizerInternals):
     It needs more than gradients, so it runs through `keras_bookopt.fit`, `attach`, `minimize` or
     `least_squares`. By default it goes on for as long as the precision allows progress.
 
+    A subclass writes `step_control`, or `direction` if its base is `LineSearchOptimizer`. One that
+    remembers anything between steps also writes `build_state` and `update_state`. These methods
+    are traced, so they choose between tensors with `numerics.select`, not with `if`.
+
     Args:
         gradient_tolerance: Stop once no entry of the gradient is larger than this.
         target_loss: Stop once the loss is this low.
         chunk_size: Evaluate a model's batch this many rows at a time. By default that is done
             when the batch is large and its rows are independent.
+        name: The optimizer's name.
+        **kwargs: Keras's other common arguments, such as `learning_rate`, which are refused.
     """
 
     settings: ClassVar[tuple[str, ...]] = ()
     """The attributes that a subclass adds to `get_config`."""
 
-    matrices: ClassVar[int] = 0
-    """How many N-by-N matrices a step holds at once."""
+    dense_matrices: ClassVar[int] = 0
+    """How many N-by-N matrices a step holds at once, for N weights."""
 
     def __init__(
         self,
@@ -78,9 +109,9 @@ class SecondOrderOptimizer(OptimizerInternals):
         target_loss: float | None = None,
         chunk_size: int | None = None,
         name: str | None = None,
-        **refused: Any,
+        **kwargs: Any,
     ) -> None:
-        for argument in refused:
+        for argument in kwargs:
             if argument not in _FIRST_ORDER_ONLY:
                 raise TypeError(f"{type(self).__name__} has no argument `{argument}`.")
             raise ValueError(
@@ -89,6 +120,7 @@ class SecondOrderOptimizer(OptimizerInternals):
                 "`kernel_regularizer`."
             )
         super().__init__(learning_rate=1.0, name=name)
+        self._refuse_unused_overrides()
         if gradient_tolerance is not None:
             gradient_tolerance = checks.number("gradient_tolerance", gradient_tolerance, at_least=0)
         self.gradient_tolerance = gradient_tolerance
@@ -97,20 +129,27 @@ class SecondOrderOptimizer(OptimizerInternals):
         )
         self.chunk_size = None if chunk_size is None else checks.integer("chunk_size", chunk_size)
 
-    def add_state(self) -> None:
-        """Creates the method's variables with `new`, for `size` weights of `dtype`."""
+    def build_state(self) -> None:
+        """Creates the method's variables with `add_state_variable`, for `self.size` weights."""
 
-    def control(self, now: StepContext) -> Control:
-        """Chooses a direction, and returns what will decide how far to go."""
+    def step_control(self, context: StepContext) -> StepControl:
+        """Chooses a direction, and returns the object that will decide how far to go."""
         raise NotImplementedError
 
-    def learn(
-        self, now: StepContext, control: Any, state: Any, there: Point, failed: Tensor
-    ) -> None:
-        """Updates the method's variables after a step, or resets them if it `failed`."""
+    def update_state(self, context: StepContext, result: StepResult) -> None:
+        """Updates the method's variables after a step, or resets them if the step failed."""
 
-    def new(self, name: str, *shape: int, dtype: str | None = None) -> keras.Variable:
+    def add_state_variable(
+        self, name: str, shape: tuple[int, ...] = (), dtype: str | None = None
+    ) -> keras.Variable:
+        """Returns a new variable of zeros, by default in the dtype of the weights."""
         return self.add_variable(shape, dtype=dtype or self.dtype, name=name)
+
+    def _refuse_unused_overrides(self) -> None:
+        hooks = ("apply", "apply_gradients", "scale_loss", *UPDATE_HOOKS)
+        self.refuse_overrides(
+            hooks, SecondOrderOptimizer, "Override `direction` or `step_control` instead."
+        )
 
     def check_weights(self, weights: Sequence[Any]) -> None:
         """Refuses what the method can't train, before anything is allocated."""
@@ -129,7 +168,7 @@ class SecondOrderOptimizer(OptimizerInternals):
                 )
         size = sum(math.prod(weight.shape) for weight in weights)
         memory.require(
-            self.matrices * size**2,
+            self.dense_matrices * size**2,
             widest_dtype(weights),
             f"{name} on {size:,} weights",
             "Use LBFGS or NewtonCG, whose memory is linear in the weights.",
@@ -144,141 +183,171 @@ class SecondOrderOptimizer(OptimizerInternals):
         super().build(variables)
         self.size = sum(math.prod(weight.shape) for weight in variables)
         self.dtype = widest_dtype(variables)
-        self.loss, self.gradient = self.new("loss"), self.new("gradient", self.size)
-        self._unit = self.new("unit")
-        self._records = self.new("lowest_loss_and_gradient", 2)
-        self.evaluations = self.new("evaluations", dtype="int32")
-        self._fingerprint, self._idle, self._failures, self._reason = (
-            self.new(name, dtype="int32") for name in ("fingerprint", "idle", "failures", "reason")
-        )
-        self._trusted = self.new("trusted", dtype="int32")
-        self._recent = self.new("recent_gradient")
-        self.add_state()
+        # Saved optimizers hold their variables in this order.
+        self.loss = self.add_state_variable("loss")
+        self.gradient = self.add_state_variable("gradient", (self.size,))
+        self._loss_unit = self.add_state_variable("unit")
+        self._lowest = self.add_state_variable("lowest_loss_and_gradient", (2,))
+        self.evaluations = self.add_state_variable("evaluations", dtype="int32")
+        self._fingerprint = self.add_state_variable("fingerprint", dtype="int32")
+        self._idle_steps = self.add_state_variable("idle", dtype="int32")
+        self._failures = self.add_state_variable("failures", dtype="int32")
+        self._reason = self.add_state_variable("reason", dtype="int32")
+        self._cache_is_trusted = self.add_state_variable("trusted", dtype="int32")
+        self._recent_gradient = self.add_state_variable("recent_gradient")
+        self.build_state()
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
-        raise ValueError(
-            f"{type(self).__name__} needs the loss itself, and `apply` gives it only gradients. "
+        raise self._needs_the_loss("apply")
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        raise self._needs_the_loss("update_step")
+
+    def _needs_the_loss(self, method: str) -> ValueError:
+        return ValueError(
+            f"{type(self).__name__} needs the loss itself, and `{method}` gives it only gradients. "
             "Use `keras_bookopt.fit(model, x, y)`, or `keras_bookopt.attach(model).fit(x, y)`; "
             "a loaded or cloned model must be attached again. For a function of your own, use "
             "`keras_bookopt.minimize`."
         )
 
     def step(self, objective: Objective) -> Tensor:
-        """One iteration, line search included. Returns the loss at the weights that it leaves."""
+        """Takes one step, line search included, and returns the loss at the new weights."""
+        self._refuse_unused_overrides()
         self.build(objective.weights)
         if list(map(id, objective.weights)) != list(map(id, self.weights_in_training)):
             raise ValueError(
                 f"This {type(self).__name__} was built for other weights. After freezing or "
                 "unfreezing a layer, compile the model with a new optimizer."
             )
-        evaluate, fingerprint, complete = objective.traced()
+        evaluate, fingerprint, fingerprint_is_complete = objective.traced()
         w = objective.current()
-        same = ops.equal(fingerprint(w), self._fingerprint)
-        reused = same & (self._trusted > 0) & complete
-        cached = self.loss * 1, self.gradient * 1
+
+        # The last step ended by evaluating these weights, so its result can often be used again.
+        unchanged = ops.equal(fingerprint(w), self._fingerprint)
+        reused = unchanged & (self._cache_is_trusted > 0) & fingerprint_is_complete
+        cached = tensors.read(self.loss), tensors.read(self.gradient)
         f, g = ops.cond(
-            reused if complete else False, lambda: cached, lambda: tuple(evaluate(w)[1:3])
+            reused if fingerprint_is_complete else False,
+            lambda: cached,
+            lambda: tuple(evaluate(w)[1:3]),
         )
         # No fingerprint covers the code of the loss, so a new run checks what the last one left.
-        slack = float(limits(f).eps) ** 0.5
-        same &= (ops.abs(f - cached[0]) <= slack * ops.abs(f)) | reused
-        same &= (ops.max(ops.abs(g - cached[1])) <= slack * ops.max(ops.abs(g))) | reused
-        f, g = choose(same, cached, (f, g))
-        sound = finite(f, g)
-        unit = self._choose_unit(g)
-        state = [variable * 1 for variable in objective.changed]
-        here = Point(w, f / unit, choose(sound, g / unit, 0.0), state)
-        now = StepContext(objective, here, unit, same, choose(same, self._failures * 1, 0))
-        control = self.control(now)
+        unchanged &= reused | (_is_close(f, cached[0]) & _is_close(g, cached[1]))
+        f, g = select(unchanged, cached, (f, g))
 
-        def attempt(search: Any, _: Point, count: Tensor) -> tuple[Any, Point, Tensor]:
-            step, search = control.step(search)
-            trial = evaluate(w + choose(sound, step, 0.0))
+        start_is_finite = all_finite(f, g)
+        unit = self._settle_loss_unit(g)
+        state = [tensors.read(variable) for variable in objective.changed]
+        start = Point(w, f / unit, select(start_is_finite, g / unit, 0.0), state)
+        failures = select(unchanged, tensors.read(self._failures), 0)
+        context = StepContext(objective, start, unit, unchanged, failures)
+        control = self.step_control(context)
+
+        def try_step(control_state: Any, _: Point, count: Tensor) -> tuple[Any, Point, Tensor]:
+            step, control_state = control.propose(control_state)
+            trial = evaluate(w + select(start_is_finite, step, 0.0))
             trial = trial._replace(f=trial.f / unit, g=trial.g / unit)
-            search = control.judge(search, trial)
-            return search._replace(done=search.done | ~sound), trial, count + 1
+            control_state = control.assess(control_state, trial)
+            done = control_state.done | ~start_is_finite
+            return control_state._replace(done=done), trial, count + 1
 
-        search, there, count = ops.while_loop(
-            lambda search, *_: ~search.done,
-            attempt,
-            (control.start(), here, 1 - ops.cast(reused, "int32")),
+        control_state, end, evaluations = ops.while_loop(
+            lambda control_state, *_: ~control_state.done,
+            try_step,
+            (control.initial_state(), start, 1 - ops.cast(reused, "int32")),
         )
-        failed = self._take_stock(now, there, sound)
-        self.learn(now, control, search, there, failed)
-        objective.commit(there, sound)
-        self.loss.assign(there.f * unit)
-        self.gradient.assign(there.g * unit)
-        self._fingerprint.assign(fingerprint(there.w))
-        self._trusted.assign(1)
-        self.evaluations.assign_add(count)
+        failed = self._record_progress(context, end)
+        self._record_reason_to_stop(context, end, failed, start_is_finite)
+        self.update_state(context, StepResult(end, failed, control, control_state))
+        objective.commit(end, start_is_finite)
+        self.loss.assign(end.f * unit)
+        self.gradient.assign(end.g * unit)
+        self._fingerprint.assign(fingerprint(end.w))
+        self._cache_is_trusted.assign(1)
+        self.evaluations.assign_add(evaluations)
         self.calls.assign_add(1)
-        return there.f * unit
+        return end.f * unit
 
-    def _choose_unit(self, g: Tensor) -> Tensor:
+    def _settle_loss_unit(self, g: Tensor) -> Tensor:
+        """Returns `StepContext.loss_unit`, which the first finite, nonzero gradient fixes."""
         largest = ops.max(ops.abs(g))
         power = ops.power(ops.ones_like(largest) * 2, ops.round(ops.log2(largest)))
-        unit = choose(self._unit > 0, self._unit * 1, choose(finite(power), power, 0.0))
-        self._unit.assign(unit)
-        return choose(unit > 0, unit, 1.0)
+        earlier = tensors.read(self._loss_unit)
+        unit = select(earlier > 0, earlier, select(all_finite(power), power, 0.0))
+        self._loss_unit.assign(unit)
+        return select(unit > 0, unit, 1.0)
 
-    def _take_stock(self, now: StepContext, there: Point, sound: Tensor) -> Tensor:
-        """Records whether the step made progress, and why to stop if so. Returns if it failed."""
-        here = now.here
-        records = choose(now.same, self._records * 1, ops.stack([here.f, norm(here.g)]))
-        latest = ops.stack([there.f, norm(there.g)])
-        beaten = latest < records * ops.convert_to_tensor([1, 0.9], self.dtype)
-        moved = ops.any(ops.not_equal(there.w, here.w))
-        progress = moved & ops.any(beaten)
-        idle = choose(progress | ~now.same, 0, self._idle + 1)
-        failed = ~moved | (idle >= _IDLE_STEPS)
-        failures = choose(progress | ~now.same, 0, self._failures * 1) + ops.cast(failed, "int32")
-        self._records.assign(choose(beaten, latest, records))
-        self._idle.assign(choose(failed, 0, idle))
-        self._failures.assign(failures)
+    def _record_progress(self, context: StepContext, end: Point) -> Tensor:
+        """Counts idle and failed steps, and returns whether this step failed.
+
+        Progress is a new lowest loss, or a gradient a tenth below the lowest so far.
+        """
+        start = context.start
+        at_start, at_end = (ops.stack([point.f, norm(point.g)]) for point in (start, end))
+        lowest = select(context.unchanged, tensors.read(self._lowest), at_start)
+        is_lower = at_end < lowest * ops.convert_to_tensor([1, 0.9], self.dtype)
+        moved = ops.any(ops.not_equal(end.w, start.w))
+        resets_counts = (moved & ops.any(is_lower)) | ~context.unchanged
+        idle_steps = select(resets_counts, 0, self._idle_steps + 1)
+        failed = ~moved | (idle_steps >= _IDLE_STEPS_TO_FAIL)
+        failures = select(resets_counts, 0, tensors.read(self._failures))
+        self._lowest.assign(select(is_lower, at_end, lowest))
+        self._idle_steps.assign(select(failed, 0, idle_steps))
+        self._failures.assign(failures + ops.cast(failed, "int32"))
 
         # The largest gradient so far, scaled down as the loss has fallen since.
-        largest, shrinkage = ops.max(ops.abs(there.g)), ops.abs(there.f / here.f)
-        recent = ops.maximum(self._recent * 1, ops.max(ops.abs(here.g)))
-        recent = recent * choose(shrinkage < 1, shrinkage, 1.0)
-        self._recent.assign(recent)
-
-        # One mini-batch or one dropout mask says nothing of the whole, so these need `same`.
-        stuck = failures >= _FAILURES_TO_STOP
-        reasons = {
-            Reason.NO_DESCENT: stuck,
-            Reason.PRECISION: stuck & outcomes.is_stationary(there, recent),
-            Reason.ZERO_GRADIENT: now.same & failed & (largest < float(limits(largest).tiny)),
-        }
-        if self.gradient_tolerance is not None:
-            reasons[Reason.TOLERANCE] = largest * now.unit <= self.gradient_tolerance
-        if self.target_loss is not None:
-            reasons[Reason.TARGET] = there.f * now.unit <= self.target_loss
-        reasons |= {Reason.UNBOUNDED: outcomes.is_unbounded(there), Reason.NOT_FINITE: ~sound}
-        code = ops.zeros((), "int32")
-        for reason, holds in reasons.items():
-            code = choose(holds, int(reason), code)
-        self._reason.assign(code)
+        recent = ops.maximum(tensors.read(self._recent_gradient), ops.max(ops.abs(start.g)))
+        loss_ratio = ops.abs(end.f / start.f)
+        self._recent_gradient.assign(recent * select(loss_ratio < 1, loss_ratio, 1.0))
         return failed
 
+    def _record_reason_to_stop(
+        self, context: StepContext, end: Point, failed: Tensor, start_is_finite: Tensor
+    ) -> None:
+        # One mini-batch or one dropout mask says nothing about the whole loss. So failures add up,
+        # and a zero gradient counts, only while the objective is unchanged.
+        is_stuck = self._failures >= _FAILURES_TO_STOP
+        is_stationary = outcomes.is_stationary(end, tensors.read(self._recent_gradient))
+        largest = ops.max(ops.abs(end.g))
+        gradient_is_zero = largest < float(finfo(largest).tiny)
+        reasons = {
+            Reason.NO_DESCENT: is_stuck,
+            Reason.PRECISION: is_stuck & is_stationary,
+            Reason.ZERO_GRADIENT: context.unchanged & failed & gradient_is_zero,
+        }
+        if self.gradient_tolerance is not None:
+            reasons[Reason.TOLERANCE] = largest * context.loss_unit <= self.gradient_tolerance
+        if self.target_loss is not None:
+            reasons[Reason.TARGET] = end.f * context.loss_unit <= self.target_loss
+        reasons[Reason.UNBOUNDED] = outcomes.is_unbounded(end)
+        reasons[Reason.NOT_FINITE] = ~start_is_finite
+        # Where several reasons hold, the last is reported.
+        code = ops.zeros((), "int32")
+        for reason, holds in reasons.items():
+            code = select(holds, int(reason), code)
+        self._reason.assign(code)
+
     def halted(self) -> Tensor:
+        """Returns, as a tensor, whether the last step found a reason to stop."""
         return self._reason > 0
 
     def exhausted(self) -> bool:
-        """Whether it has stopped for want of progress, which new sample points may bring."""
+        """Returns whether it stopped for lack of progress, which new sample points may bring."""
         stuck = (Reason.ZERO_GRADIENT, Reason.PRECISION, Reason.NO_DESCENT)
         return int(self._reason.numpy()) in stuck
 
     def at_standstill(self) -> bool:
-        """Whether it has stopped where the gradient leads no further, short of any `target_loss`."""
+        """Returns whether it stopped for lack of progress, or at `gradient_tolerance`."""
         return self.exhausted() or int(self._reason.numpy()) == Reason.TOLERANCE
 
     def carry_on(self) -> None:
         """Forgets why the last run stopped, since the next may have another objective."""
         self._reason.assign(0)
-        self._trusted.assign(0)
+        self._cache_is_trusted.assign(0)
 
     def outcome(self) -> tuple[str, str] | None:
-        """The status and a sentence, if the last step found a reason to stop."""
+        """Returns the status and a message, if the last step found a reason to stop."""
         reason = Reason(int(self._reason.numpy())) if self.built else Reason.RUNNING
         if reason is Reason.RUNNING:
             return None
@@ -294,7 +363,9 @@ class SecondOrderOptimizer(OptimizerInternals):
 
     @learning_rate.setter
     def learning_rate(self, value: Any) -> None:
-        raise ValueError(f"{type(self).__name__} chooses its own step, and has no rate to set.")
+        raise ValueError(
+            f"{type(self).__name__} chooses its own step, so it has no learning rate to set."
+        )
 
     def get_config(self) -> dict[str, Any]:
         names = ("name", "gradient_tolerance", "target_loss", "chunk_size", *self.settings)

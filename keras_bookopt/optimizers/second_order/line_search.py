@@ -8,46 +8,71 @@ from ...backend import Tensor
 from ...support import checks
 from .controls import WolfeSearch
 from .driver import SecondOrderOptimizer, StepContext
-from .numerics import choose, finite, norm
+from .numerics import all_finite, norm, select
 
 
-def first_guess(now: StepContext) -> Tensor:
-    """A diagonal inverse Hessian for when nothing is known, which gives a step of length 1.
+def initial_inverse_hessian(context: StepContext) -> Tensor:
+    """Returns a diagonal estimate for when no curvature is known. It gives a step of length 1.
 
-    Steepest descent is tried first. If that fails the weights may be badly scaled, so the next
-    restart measures each weight's change against its own size.
+    At first it is a multiple of the identity. If that step fails the weights may be badly scaled,
+    so the next restart measures each weight's change against its own size.
     """
-    w, g = now.here.w, now.here.g
-    own = ops.abs(w) + choose(ops.equal(w, 0), 1e-6 * ops.mean(ops.abs(w)), 0.0)
-    sizes = choose(ops.equal(now.failures, 1) & (norm(own * g) > 0), own, 1.0)
-    length = ops.maximum(1e-8 * norm(w / sizes), 1)
-    guess = sizes * sizes * length / norm(sizes * g)
-    return choose(finite(guess), guess, 1.0)
+    w, g = context.start.w, context.start.g
+    weight_sizes = ops.abs(w) + select(ops.equal(w, 0), 1e-6 * ops.mean(ops.abs(w)), 0.0)
+    rescales = ops.equal(context.failures, 1) & (norm(weight_sizes * g) > 0)
+    scales = select(rescales, weight_sizes, 1.0)
+    # Huge weights need a longer step, or rounding would lose it.
+    length = ops.maximum(1e-8 * norm(w / scales), 1)
+    diagonal = scales * scales * length / norm(scales * g)
+    return select(all_finite(diagonal), diagonal, 1.0)
 
 
-def steepest_descent(now: StepContext) -> Tensor:
-    return -first_guess(now) * now.here.g
+def steepest_descent(context: StepContext) -> Tensor:
+    """Returns the step with which every method starts, and restarts after a failure."""
+    return -initial_inverse_hessian(context) * context.start.g
 
 
 class LineSearchOptimizer(SecondOrderOptimizer):
-    """Pairs `direction` with a strong Wolfe search, whose first trial is the direction itself.
+    """Pairs a subclass's `direction` with a line search for the strong Wolfe conditions.
 
     Args:
-        c1: The share of the slope's promise that a step must deliver.
-        c2: How much of the slope may remain. Smaller is a more exact search.
+        c1: The share of the decrease predicted by the slope that a step must deliver.
+        c2: The share of the slope that may remain after a step. Smaller is a more exact search.
+        gradient_tolerance: Stop once no entry of the gradient is larger than this.
+        target_loss: Stop once the loss is this low.
+        chunk_size: How many rows of a batch to evaluate at a time. By default it is automatic.
+        name: The optimizer's name.
+        **kwargs: Keras's other common arguments, such as `learning_rate`, which are refused.
     """
 
     settings: ClassVar[tuple[str, ...]] = ("c1", "c2")
 
-    def __init__(self, *, c1: float = 1e-4, c2: float = 0.9, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self,
+        *,
+        c1: float = 1e-4,
+        c2: float = 0.9,
+        gradient_tolerance: float | None = None,
+        target_loss: float | None = None,
+        chunk_size: int | None = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            gradient_tolerance=gradient_tolerance,
+            target_loss=target_loss,
+            chunk_size=chunk_size,
+            name=name,
+            **kwargs,
+        )
         self.c1 = checks.number("c1", c1, above=0, below=1)
         self.c2 = checks.number(
             "c2", c2, above=self.c1, below=1, hint="The Wolfe conditions need 0 < c1 < c2 < 1."
         )
 
-    def direction(self, now: StepContext) -> Tensor:
+    def direction(self, context: StepContext) -> Tensor:
+        """Returns a flat vector that leads downhill. The search tries it at full length first."""
         raise NotImplementedError
 
-    def control(self, now: StepContext) -> WolfeSearch:
-        return WolfeSearch(now.here, self.direction(now), self.c1, self.c2)
+    def step_control(self, context: StepContext) -> WolfeSearch:
+        return WolfeSearch(context.start, self.direction(context), self.c1, self.c2)

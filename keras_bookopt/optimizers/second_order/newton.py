@@ -6,107 +6,117 @@ import keras
 from keras import ops
 
 from ... import backend
-from ...backend import Tensor
-from ...objective import Point
+from ...backend import Tensor, tensors
 from ...objective.base import Curvature
 from ...support import checks
-from .controls import Control, Damped, Damping, FullStep
-from .driver import SecondOrderOptimizer, StepContext
-from .numerics import arbitrary, choose, constant, dot, finite, limits, norm
+from .controls import AdaptiveDamping, DampingState, FullStep, StepControl
+from .driver import SecondOrderOptimizer, StepContext, StepResult
+from .numerics import all_finite, any_nonzero, constant, dot, finfo, norm, pseudorandom_like, select
 
 _INVERSE_ITERATIONS = 20
-_MAX_SHIFTS = 60
+_MAX_FACTORISATIONS = 60
 
 
 class DampedSystem:
-    """Solves `(B + damping * D) d = -g` for a curvature `B` in either of its forms.
+    """Solves `(B + damping * D) d = -g`, where `B` is the Hessian or the Gauss-Newton matrix.
 
-    `D` is the identity, except that a weight above 1 is damped by its relative change.
+    Attributes:
+        scaling: The diagonal of `D`. It is 1, or `1 / w^2` for a weight larger than 1.
+        scaled_diagonal: The diagonal of `B` over that of `D`, which sets the scale of the damping.
     """
 
-    def __init__(self, curvature: Curvature, now: StepContext) -> None:
-        self._calculus, self._unit = backend.calculus, now.unit
-        self.metric = ops.maximum(ops.abs(now.here.w), 1) ** -2
-        self._dense, self._rows, self._extra = curvature
-        own = ops.diagonal(self._dense) if self._rows is None else ops.sum(self._rows**2, axis=0)
-        self.diagonal = (own + self._extra) / now.unit / self.metric
+    def __init__(self, curvature: Curvature, context: StepContext) -> None:
+        self._loss_unit = context.loss_unit
+        self._dense, self._rows, self._added_diagonal = curvature
+        self.scaling = ops.maximum(ops.abs(context.start.w), 1) ** -2
+        if self._rows is None:
+            diagonal = ops.diagonal(self._dense)
+        else:
+            diagonal = ops.sum(self._rows**2, axis=0)
+        self.scaled_diagonal = (diagonal + self._added_diagonal) / context.loss_unit / self.scaling
 
     def solve(
-        self, damping: Tensor, vector: Tensor, repeats: Tensor = None
+        self, damping: Tensor, vector: Tensor, inverse_iterations: Tensor = None
     ) -> tuple[Tensor, Tensor]:
-        """`inv(B + damping * D) vector`, or NaN if that is not positive definite.
+        """Returns `inv(B + damping * D) vector`, or NaN if the matrix is not positive definite.
 
-        The second result is the direction of least curvature, after `repeats` inverse iterations.
+        With `inverse_iterations` and a dense `B`, the second result estimates the direction of
+        least curvature. Otherwise it is `vector`, as a placeholder.
         """
-        calculus, shift = self._calculus, self._extra + damping * self._unit * self.metric
+        calculus = backend.calculus
+        shift = self._added_diagonal + damping * self._loss_unit * self.scaling
         if self._rows is not None:
-            # Woodbury's identity, which solves in the number of residuals.
-            rows = self._rows * ops.rsqrt(shift)
-            factor = calculus.cholesky(
-                calculus.shifted(calculus.gram(rows, of_rows=True), constant(1.0, shift))
-            )
-            v = vector * ops.rsqrt(shift)
-            inner = calculus.cholesky_solve(factor, calculus.matvec(rows, v))
-            return (v - calculus.matvec(rows, inner, transposed=True)) * ops.rsqrt(
-                shift
-            ) * self._unit, vector
+            return self._solve_by_woodbury(shift, vector) * self._loss_unit, vector
         factor = calculus.cholesky(calculus.shifted(self._dense, shift))
-        solution = calculus.cholesky_solve(factor, vector) * self._unit
-        if repeats is None:
+        solution = calculus.cholesky_solve(factor, vector) * self._loss_unit
+        if inverse_iterations is None:
             return solution, vector
 
         def iterate(_: Tensor, z: Tensor) -> Tensor:
-            z = calculus.cholesky_solve(factor, self.metric * z) * self._unit
+            z = calculus.cholesky_solve(factor, self.scaling * z) * self._loss_unit
             return z / norm(z)
 
-        return solution, ops.fori_loop(0, repeats, iterate, arbitrary(vector))
+        return solution, ops.fori_loop(0, inverse_iterations, iterate, pseudorandom_like(vector))
+
+    def _solve_by_woodbury(self, shift: Tensor, vector: Tensor) -> Tensor:
+        """Solves with `rows' rows + diag(shift)` through a matrix with a row per residual."""
+        calculus = backend.calculus
+        rows = self._rows * ops.rsqrt(shift)
+        gram = calculus.gram(rows, of_rows=True)
+        factor = calculus.cholesky(calculus.shifted(gram, constant(1.0, shift)))
+        v = vector * ops.rsqrt(shift)
+        inner = calculus.cholesky_solve(factor, calculus.matvec(rows, v))
+        return (v - calculus.matvec(rows, inner, transposed=True)) * ops.rsqrt(shift)
 
     def curvature_along(self, z: Tensor) -> Tensor:
-        return dot(z, self._calculus.matvec(self._dense, z)) / self._unit
+        return dot(z, backend.calculus.matvec(self._dense, z)) / self._loss_unit
 
-    def descend(
-        self, damping: Tensor, g: Tensor, repeats: Tensor = None
+    def descent_step(
+        self, damping: Tensor, g: Tensor, inverse_iterations: Tensor = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """As `solve` for `-g`, and the damping, raised until the matrix is positive definite."""
-        eps = float(limits(g).eps)
-        largest = ops.max(ops.abs(self.diagonal))
-        scale = choose(largest > 0, largest, 1.0)
-        smallest = ops.min(choose(ops.abs(self.diagonal) > 0, ops.abs(self.diagonal), scale))
-        floor = ops.maximum(-2 * ops.min(self.diagonal), eps * smallest)
+        """Raises the damping until the matrix is positive definite, and solves for `-g`.
+
+        Returns the two results of `solve`, and the damping that was needed.
+        """
+        eps = float(finfo(g).eps)
+        sizes = ops.abs(self.scaled_diagonal)
+        largest = select(ops.max(sizes) > 0, ops.max(sizes), 1.0)
+        smallest = ops.min(select(sizes > 0, sizes, largest))
+        least_raised = ops.maximum(-2 * ops.min(self.scaled_diagonal), eps * smallest)
         if self._rows is not None:
-            damping = ops.maximum(damping, 100 * eps * scale)
+            # Woodbury's identity divides by the damping.
+            damping = ops.maximum(damping, 100 * eps * largest)
 
         def attempt(d: Tensor, z: Tensor, damping: Tensor, count: Tensor) -> tuple[Tensor, ...]:
-            damping = choose(count > 0, ops.maximum(4 * damping, floor), damping)
-            return *self.solve(damping, -g, repeats), damping, count + 1
+            damping = select(count > 0, ops.maximum(4 * damping, least_raised), damping)
+            return *self.solve(damping, -g, inverse_iterations), damping, count + 1
 
         d, z, damping, _ = ops.while_loop(
-            lambda d, z, damping, count: ~finite(d) & (count < _MAX_SHIFTS),
+            lambda d, z, damping, count: ~all_finite(d) & (count < _MAX_FACTORISATIONS),
             attempt,
             (g * float("nan"), g, damping, ops.zeros((), "int32")),
         )
         return d, z, damping
 
-
-class Damper(SecondOrderOptimizer):
-    """Keeps the damping from one step to the next."""
-
-    def add_state(self) -> None:
-        self._damping = self.new("damping")
-
-    def learn(
-        self, now: StepContext, control: Any, state: Any, there: Point, failed: Tensor
-    ) -> None:
-        if isinstance(state, Damped):
-            self._damping.assign(choose(failed | ~finite(state.damping), 0.0, state.damping))
+    def predicted_decrease(self, damping: Tensor, g: Tensor, d: Tensor) -> Tensor:
+        """Returns how much the undamped quadratic model falls along the solution `d`."""
+        return (dot(damping * self.scaling * d, d) - dot(g, d)) / 2
 
 
-def _predicted_fall(g: Tensor, d: Tensor, damping: Tensor) -> Tensor:
-    return (dot(damping * d, d) - dot(g, d)) / 2
+class DampedOptimizer(SecondOrderOptimizer):
+    """Keeps the damping that `AdaptiveDamping` arrives at for the next step."""
+
+    def build_state(self) -> None:
+        self._damping = self.add_state_variable("damping")
+
+    def update_state(self, context: StepContext, result: StepResult) -> None:
+        if isinstance(result.control_state, DampingState):
+            damping = result.control_state.damping
+            self._damping.assign(select(result.failed | ~all_finite(damping), 0.0, damping))
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
-class Newton(Damper):
+class Newton(DampedOptimizer):
     """Newton's method with the exact Hessian (algorithm 8.8 and equation 8.28).
 
         w <- w - inv(H + damping * I) g
@@ -115,63 +125,99 @@ class Newton(Damper):
         damping: A number gives the book's fixed rule, which takes every step and so may be drawn
             to a saddle. By default the damping starts at 0 and adapts, only steps that lower the
             loss are taken, and the method leaves saddles and maxima along negative curvature.
+        gradient_tolerance: Stop once no entry of the gradient is larger than this.
+        target_loss: Stop once the loss is this low.
+        chunk_size: How many rows of a batch to evaluate at a time. By default it is automatic.
+        name: The optimizer's name.
+        **kwargs: Keras's other common arguments, such as `learning_rate`, which are refused.
+
+    Example:
+        >>> optimizer = bookopt.optimizers.Newton(gradient_tolerance=1e-6)
+        >>> model.compile(optimizer, "mse")  # Train it with `bookopt.fit`.
     """
 
     settings = ("damping",)
-    matrices = 3
+    dense_matrices = 3
 
-    def __init__(self, *, damping: float | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self,
+        *,
+        damping: float | None = None,
+        gradient_tolerance: float | None = None,
+        target_loss: float | None = None,
+        chunk_size: int | None = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            gradient_tolerance=gradient_tolerance,
+            target_loss=target_loss,
+            chunk_size=chunk_size,
+            name=name,
+            **kwargs,
+        )
         self.damping = None if damping is None else checks.number("damping", damping, at_least=0)
 
-    def control(self, now: StepContext) -> Control:
-        w, g = now.here.w, now.here.g
-        hessian = now.objective.hessian(w)
+    def step_control(self, context: StepContext) -> StepControl:
+        w, g = context.start.w, context.start.g
+        hessian = context.objective.hessian(w)
         if self.damping is not None:
             shifted = backend.calculus.shifted(hessian, constant(self.damping, g))
-            return FullStep(backend.calculus.solve(shifted, -g * now.unit))
-        system = DampedSystem(Curvature(hessian, None, ops.zeros_like(g)), now)
-        stuck = (now.failures > 0) | ~ops.any(ops.not_equal(g, 0))
-        repeats = ops.cast(stuck, "int32") * _INVERSE_ITERATIONS
+            return FullStep(backend.calculus.solve(shifted, -g * context.loss_unit))
+        system = DampedSystem(Curvature(hessian, None, ops.zeros_like(g)), context)
+        # Only a method that is stuck may be at a saddle, and needs the least curved direction `z`.
+        is_stuck = (context.failures > 0) | ~any_nonzero(g)
+        inverse_iterations = select(
+            is_stuck, ops.convert_to_tensor(_INVERSE_ITERATIONS, "int32"), 0
+        )
 
         def solve(damping: Tensor, trials: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            d, z, damping = system.descend(damping, g, repeats)
+            d, z, damping = system.descent_step(damping, g, inverse_iterations)
             curvature = system.curvature_along(z)
             length = ops.maximum(norm(w), 1) * 0.25 ** ops.cast(trials, g.dtype)
-            away = choose(dot(g, z) > 0, -length, length) * z
-            rounding = (
-                float(limits(g).eps) * 100 * ops.max(ops.abs(system.diagonal * system.metric))
-            )
-            escapes = stuck & (curvature < -rounding)
-            fall = choose(
+            escape = select(dot(g, z) > 0, -length, length) * z
+            largest = ops.max(ops.abs(system.scaled_diagonal * system.scaling))
+            rounding = float(finfo(g).eps) * 100 * largest
+            escapes = is_stuck & (curvature < -rounding)
+            decrease = select(
                 escapes,
-                -curvature * length**2 / 2 - dot(g, away),
-                _predicted_fall(g, d, damping * system.metric),
+                -curvature * length**2 / 2 - dot(g, escape),
+                system.predicted_decrease(damping, g, d),
             )
-            return choose(escapes, away, d), damping, fall
+            return select(escapes, escape, d), damping, decrease
 
-        return Damping(now.here, system.metric, solve, self._damping * 1)
+        return AdaptiveDamping(context.start, system.scaling, solve, tensors.read(self._damping))
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
-class LevenbergMarquardt(Damper):
+class LevenbergMarquardt(DampedOptimizer):
     """Damped Gauss-Newton, for residuals, squared error and cross-entropy.
 
         w <- w - inv(J'J + damping * I) g
 
     The damping adapts, and the system is solved in the weights or in the residuals, whichever
     are fewer. L2 penalties add their curvature; other penalties enter through `g` alone.
+
+    Args:
+        gradient_tolerance: Stop once no entry of the gradient is larger than this.
+        target_loss: Stop once the loss is this low.
+        chunk_size: How many rows of a batch to evaluate at a time. By default it is automatic.
+        name: The optimizer's name.
+        **kwargs: Keras's other common arguments, such as `learning_rate`, which are refused.
+
+    Example:
+        >>> optimizer = bookopt.optimizers.LevenbergMarquardt(target_loss=1e-8)
+        >>> model.compile(optimizer, "mse")  # Train it with `bookopt.fit`.
     """
 
-    def control(self, now: StepContext) -> Control:
-        g = now.here.g
-        system = DampedSystem(now.objective.gauss_newton(now.here.w), now)
+    def step_control(self, context: StepContext) -> StepControl:
+        g = context.start.g
+        system = DampedSystem(context.objective.gauss_newton(context.start.w), context)
 
         def solve(damping: Tensor, trials: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            d, _, damping = system.descend(damping, g)
-            return d, damping, _predicted_fall(g, d, damping * system.metric)
+            d, _, damping = system.descent_step(damping, g)
+            return d, damping, system.predicted_decrease(damping, g, d)
 
-        first = 1e-3 * ops.max(system.diagonal)
-        return Damping(
-            now.here, system.metric, solve, choose(self.calls > 0, self._damping * 1, first)
-        )
+        first_damping = 1e-3 * ops.max(system.scaled_diagonal)
+        damping = select(self.calls > 0, tensors.read(self._damping), first_damping)
+        return AdaptiveDamping(context.start, system.scaling, solve, damping)

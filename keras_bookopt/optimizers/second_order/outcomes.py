@@ -6,10 +6,12 @@ from keras import ops
 
 from ...backend import Tensor
 from ...objective import Point
-from .numerics import limits
+from .numerics import finfo
 
 
 class Reason(enum.IntEnum):
+    """Saved optimizers hold these numbers, so they must not change."""
+
     RUNNING = 0
     ZERO_GRADIENT = 1
     PRECISION = 2
@@ -20,6 +22,7 @@ class Reason(enum.IntEnum):
     UNBOUNDED = 7
 
 
+# For each reason, the status of the run and the end of its message.
 EXPLANATIONS = {
     Reason.ZERO_GRADIENT: ("converged", "the gradient is zero."),
     Reason.PRECISION: (
@@ -43,22 +46,27 @@ EXPLANATIONS = {
 
 
 def is_unbounded(point: Point) -> Tensor:
-    huge = float(limits(point.f).max) ** 0.45
+    """Returns whether the loss or a weight is so large that its square is about to overflow."""
+    huge = float(finfo(point.f).max) ** 0.45
     return (point.f < -huge) | (ops.max(ops.abs(point.w)) > huge)
 
 
 def is_stationary(point: Point, recent_gradient: Tensor) -> Tensor:
-    """Whether the gradient is negligible, by any of three tests that no scaling of the loss fools.
+    """Returns whether the gradient is negligible, by any of three tests that ignore its scale.
 
-    The point is in the driver's units, in which the first gradient was about 1. That alone
-    is no yardstick after a very steep start, hence `recent_gradient`.
+    Args:
+        point: With the loss scaled so that the run's first gradient was about 1.
+        recent_gradient: The size of the gradients on the way here. After a very steep start,
+            being small beside the first gradient means little.
     """
-    eps = float(limits(point.f).eps)
-    # What the loss would change by if each weight changed by its own size.
-    sensitivity = ops.sum(ops.abs(point.g * point.w))
-    fallen = ops.max(ops.abs(point.g)) <= ops.minimum(recent_gradient / 100, eps**0.5)
-    flat = ops.sum(ops.abs(point.g) * (ops.abs(point.w) + eps**0.25)) <= eps ** (1 / 3) * ops.abs(
-        point.f
+    eps = float(finfo(point.f).eps)
+    gradient_has_vanished = ops.max(ops.abs(point.g)) <= ops.minimum(
+        recent_gradient / 100, eps**0.5
     )
-    lost_in_rounding = ops.abs(point.f) <= eps**0.75 * sensitivity
-    return fallen | flat | lost_in_rounding
+    # Both sums are what the loss would change by if each weight changed by its own size. In the
+    # second, a weight of zero counts as a small one.
+    sensitivity = ops.sum(ops.abs(point.g * point.w))
+    padded_sensitivity = ops.sum(ops.abs(point.g) * (ops.abs(point.w) + eps**0.25))
+    loss_is_flat = padded_sensitivity <= eps ** (1 / 3) * ops.abs(point.f)
+    loss_is_rounding_error = ops.abs(point.f) <= eps**0.75 * sensitivity
+    return gradient_has_vanished | loss_is_flat | loss_is_rounding_error
