@@ -14,6 +14,15 @@ class InStandardUnits(keras.Loss):
     """Takes a loss on targets and predictions divided by the targets' standard deviations.
 
     The model can then predict in the original units, while no learning rate depends on them.
+
+    Args:
+        loss: The loss to take of the scaled values.
+        spread: The standard deviation of each target.
+
+    Example:
+        >>> loss = bookopt.losses.InStandardUnits(keras.losses.MeanSquaredError(), spread=[2.0])
+        >>> float(loss(np.array([[4.0]]), np.array([[0.0]])))
+        4.0
     """
 
     def __init__(self, loss: keras.Loss, spread: Sequence[float]) -> None:

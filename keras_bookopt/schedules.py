@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from .backend import Tensor
+from .backend import Tensor, tensors
 from .support import checks, precision
 
 __all__ = ["LinearDecay", "MomentumSchedule"]
@@ -17,6 +17,7 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
     """A schedule that can be evaluated in float64 without rounding through float32."""
 
     def at(self, step: Tensor, dtype: str) -> Tensor:
+        """Returns the value after `step` updates, computed in `dtype`."""
         raise NotImplementedError
 
     def __call__(self, step: Tensor) -> Tensor:
@@ -24,24 +25,35 @@ class Schedule(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def value_at(setting: Any, step: Tensor, dtype: str) -> Tensor:
-    """The value of a number, a variable, a function of nothing or any Keras schedule."""
+    """Evaluates a number, a variable, a function without arguments or any Keras schedule."""
     if isinstance(setting, Schedule):
         return setting.at(step, dtype)
     if isinstance(setting, keras.optimizers.schedules.LearningRateSchedule):
         setting = setting(step)
     elif callable(setting):
         setting = setting()
-    return ops.convert_to_tensor(setting, dtype) * 1
+    if isinstance(setting, keras.Variable):
+        setting = tensors.read(setting)
+    return ops.convert_to_tensor(setting, dtype)
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
 class LinearDecay(Schedule):
-    """Lowers the rate along a line for `decay_steps` updates, then holds it (eq. 8.14).
+    """Lowers the learning rate linearly for `decay_steps` updates, then holds it (eq. 8.14).
 
         a = min(step / decay_steps, 1)
-        rate = (1 - a) * initial_learning_rate + a * final_learning_rate
+        learning_rate = (1 - a) * initial_learning_rate + a * final_learning_rate
 
-    The final rate is 1% of the initial one unless given, as the book advises.
+    Args:
+        initial_learning_rate: The learning rate of the first update.
+        decay_steps: How many updates the decay takes.
+        final_learning_rate: By default 1% of the initial one, as the book advises.
+
+    Example:
+        >>> schedule = bookopt.schedules.LinearDecay(1.0, decay_steps=10, final_learning_rate=0.5)
+        >>> float(schedule(5))
+        0.75
+        >>> model.compile(bookopt.optimizers.SGD(schedule), "mse")
     """
 
     def __init__(
@@ -78,6 +90,14 @@ class MomentumSchedule(Schedule):
 
     With `boundaries=[100, 1000]` the first 100 updates use `values[0]`, the next 900
     `values[1]` and the rest `values[2]`.
+
+    Args:
+        boundaries: The numbers of updates after which the next value applies, in rising order.
+        values: The momentum of each stage. There is one more than there are boundaries.
+
+    Example:
+        >>> momentum = bookopt.schedules.MomentumSchedule([100, 1000], [0.5, 0.9, 0.99])
+        >>> model.compile(bookopt.optimizers.Nesterov(0.01, momentum), "mse")
     """
 
     def __init__(

@@ -21,7 +21,10 @@ class Moments(NamedTuple):
 
 
 def _moments(z: Tensor, kept: Tensor | None) -> tuple[Moments, Tensor, Tensor]:
-    """The moments over all replicas of a matrix's `kept` rows, and `z - mean` as a difference."""
+    """Returns the moments of a matrix's `kept` rows over all replicas, `shifted` and `offset`.
+
+    `z - mean` is `shifted - offset`. Leaving that subtraction to the caller saves a pass over `z`.
+    """
 
     def mean_of(values: Tensor) -> Tensor:
         total = ops.sum(values if kept is None else ops.where(kept, values, 0), axis=0)
@@ -33,11 +36,11 @@ def _moments(z: Tensor, kept: Tensor | None) -> tuple[Moments, Tensor, Tensor]:
     # passes over `z`, and what is left of the mean corrects the origin's rounding.
     origin = mean_of(ops.stop_gradient(z))
     shifted = z - origin
-    rest = mean_of(shifted)
-    variance = ops.relu(mean_of(shifted * shifted) - rest * rest)
+    offset = mean_of(shifted)
+    variance = ops.relu(mean_of(shifted * shifted) - offset * offset)
     if tensors.replicas() == 1:
-        return Moments(size, origin + rest, variance), shifted, rest
-    sizes, means, variances = tensors.stack_over_replicas([size, origin + rest, variance])
+        return Moments(size, origin + offset, variance), shifted, offset
+    sizes, means, variances = tensors.stack_over_replicas([size, origin + offset, variance])
     shares = ops.expand_dims(sizes / ops.maximum(ops.sum(sizes), 1), 1)
     mean = ops.sum(shares * means, axis=0)
     variance = ops.sum(shares * (variances + ops.square(means - mean)), axis=0)
@@ -45,7 +48,7 @@ def _moments(z: Tensor, kept: Tensor | None) -> tuple[Moments, Tensor, Tensor]:
 
 
 def _as_matrix(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """With a column for each entry of the last axis, and a column that says which rows count."""
+    """Returns `x` with a column for each feature, and which rows are neither masked nor padding."""
     z = ops.reshape(x, (-1, x.shape[-1]))
     kept = None if mask is None else _as_column(mask, ops.shape(x)[:-1])
     if (real := masks.real_rows()) is not None:
@@ -55,8 +58,9 @@ def _as_matrix(x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
 
 
 def mean_and_variance(axis: int, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Of each feature, over all replicas."""
-    return _moments(*_as_matrix(ops.moveaxis(x, axis, -1), mask))[0][1:]
+    """Returns each feature's mean and biased variance over all replicas."""
+    moments, _, _ = _moments(*_as_matrix(ops.moveaxis(x, axis, -1), mask))
+    return moments.mean, moments.variance
 
 
 @keras.saving.register_keras_serializable("keras_bookopt")
@@ -75,8 +79,20 @@ class BatchNorm(keras.layers.Layer):
         momentum: How much of the moving averages each batch leaves in place.
         epsilon: The book's 1e-8 would multiply a feature that was constant in training by
             10,000, hence 1e-5.
-        center, scale: Whether to learn `beta` and `gamma`. Their initializers, regularizers
-            and constraints have Keras's names.
+        center: Whether to learn the offset `beta`.
+        scale: Whether to learn the scale `gamma`.
+        beta_initializer: The initial value of `beta`.
+        gamma_initializer: The initial value of `gamma`.
+        beta_regularizer: A penalty on `beta`.
+        gamma_regularizer: A penalty on `gamma`.
+        beta_constraint: A constraint on `beta`.
+        gamma_constraint: A constraint on `gamma`.
+        **kwargs: Keras's common layer arguments, such as `name`, `dtype` and `trainable`.
+
+    Example:
+        >>> normalised = bookopt.layers.BatchNorm()(100 + 5 * x, training=True)
+        >>> round(float(np.std(normalised)), 3)
+        1.0
     """
 
     def __init__(
@@ -137,7 +153,7 @@ class BatchNorm(keras.layers.Layer):
         self.beta = learnt("beta") if self.center else None
         self.moving_mean = weight("moving_mean", initializer="zeros", trainable=False)
         self.moving_variance = weight("moving_variance", initializer="ones", trainable=False)
-        # How many entries the averages stand for, the older ones faded.
+        # How many entries the averages stand for, with older ones counting for less.
         self.moving_weight = weight("moving_weight", (), initializer="zeros", trainable=False)
 
     def call(self, inputs: Tensor, training: bool | None = False, mask: Tensor = None) -> Tensor:
@@ -148,35 +164,35 @@ class BatchNorm(keras.layers.Layer):
         gamma = ops.ones((), z.dtype) if self.gamma is None else ops.cast(self.gamma, z.dtype)
         beta = ops.zeros((), z.dtype) if self.beta is None else ops.cast(self.beta, z.dtype)
         if training and self.trainable:
-            y, moments = tensors.fused(self._by_batch, z, kept, gamma, beta)
-            self._track(moments)
+            y, moments = tensors.fused(self._normalize_by_batch, z, kept, gamma, beta)
+            self._update_moving_averages(moments)
         else:
             if self.observer is not None:
                 self.observer(_moments(z, kept)[0])
-            y = self._output(z - self.moving_mean, 0, self.moving_variance, gamma, beta)
+            y = self._normalize(z - self.moving_mean, 0, self.moving_variance, gamma, beta)
         y = ops.reshape(y, ops.shape(x))
         return ops.cast(y if features_last else ops.moveaxis(y, -1, self.axis), self.compute_dtype)
 
-    def _by_batch(
+    def _normalize_by_batch(
         self, z: Tensor, kept: Tensor, gamma: Tensor, beta: Tensor
     ) -> tuple[Tensor, Moments]:
-        moments, shifted, rest = _moments(z, kept)
-        return self._output(shifted, rest, moments.variance, gamma, beta), moments
+        moments, shifted, offset = _moments(z, kept)
+        return self._normalize(shifted, offset, moments.variance, gamma, beta), moments
 
-    def _output(
-        self, shifted: Tensor, rest: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor
+    def _normalize(
+        self, shifted: Tensor, offset: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor
     ) -> Tensor:
         gain = gamma * ops.rsqrt(variance + self.epsilon)
-        return shifted * gain + (beta - rest * gain)
+        return shifted * gain + (beta - offset * gain)
 
-    def _track(self, moments: Moments) -> None:
+    def _update_moving_averages(self, moments: Moments) -> None:
         # A short batch counts for less, and one that is all padding for nothing.
-        fading = 1 - ops.cast(moments.size > 0, moments.size.dtype) * (1 - self.momentum)
-        weight = fading * self.moving_weight + moments.size
-        rate = ops.divide_no_nan(moments.size, weight)
+        decay = 1 - ops.cast(moments.size > 0, moments.size.dtype) * (1 - self.momentum)
+        weight = decay * self.moving_weight + moments.size
+        share = ops.divide_no_nan(moments.size, weight)
         self.moving_weight.assign(weight)
-        self.moving_mean.assign((1 - rate) * self.moving_mean + rate * moments.mean)
-        self.moving_variance.assign((1 - rate) * self.moving_variance + rate * moments.variance)
+        self.moving_mean.assign((1 - share) * self.moving_mean + share * moments.mean)
+        self.moving_variance.assign((1 - share) * self.moving_variance + share * moments.variance)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
@@ -192,6 +208,6 @@ _WEIGHT_OPTIONS = ("initializer", "regularizer", "constraint")
 
 
 def _as_column(mask: Tensor, shape: Sequence[Tensor]) -> Tensor:
-    """A mask over the leading axes of `shape`, with one row for each entry of `shape`."""
+    """Broadcasts a mask of the leading axes to `shape`, and flattens it into one column."""
     mask = ops.reshape(mask, (*ops.shape(mask), *[1] * (len(shape) - len(mask.shape))))
     return ops.reshape(ops.broadcast_to(ops.cast(mask, "bool"), shape), (math.prod(shape), 1))

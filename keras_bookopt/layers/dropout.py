@@ -28,11 +28,18 @@ class Dropout(keras.layers.Layer):
     probability of dropping, and scales during training.
 
     Args:
-        keep_prob: The probability that a unit is kept.
+        *positional: Refused, so that Keras's `Dropout(0.2)` is never read as keeping 20%.
+        keep_prob: The probability that a unit is kept. It is required.
         noise_shape: The mask's shape. A 1 shares the mask along that axis, and None takes
             the input's size: `(1, None)` gives a whole batch one mask.
         seed: Fixes the sequence of masks, whose position is saved with the model.
         inverted: Divide by `keep_prob` in training and leave inference alone, as Keras does.
+        **kwargs: Keras's common layer arguments, such as `name`, `dtype` and `trainable`.
+
+    Example:
+        >>> dropout = bookopt.layers.Dropout(keep_prob=0.5)
+        >>> float(dropout(np.ones((1, 1)))[0, 0])
+        0.5
     """
 
     def __init__(
@@ -58,7 +65,7 @@ class Dropout(keras.layers.Layer):
         self.seed_generator = keras.random.SeedGenerator(self.seed)
         self.supports_masking = True
         self.ensemble_member: Tensor | None = None
-        """While set to a (key, step) pair, every call uses that one thinned network."""
+        """While set to a (key, step) pair, every row of every call gets that one mask."""
 
     def build(self, input_shape: Sequence[int | None]) -> None:
         wanted = self.noise_shape or ()

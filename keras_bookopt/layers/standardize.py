@@ -19,7 +19,7 @@ class Fitted(keras.layers.Layer):
     def __init__(self, constants: Sequence[Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._constants = tuple(np.array(values, self.compute_dtype) for values in constants)
-        self._held = [
+        self._constant_variables = [
             self.add_weight(
                 shape=values.shape,
                 initializer=lambda shape, dtype, values=values: ops.convert_to_tensor(values),
@@ -29,13 +29,16 @@ class Fitted(keras.layers.Layer):
         ]
 
     def function(self, x: Tensor, *constants: Tensor) -> Tensor:
+        """Returns the layer's output, given the constants in the order that they were passed."""
         raise NotImplementedError
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.function(ops.cast(inputs, self.compute_dtype), *(v.value for v in self._held))
+        return self.function(
+            ops.cast(inputs, self.compute_dtype), *(v.value for v in self._constant_variables)
+        )
 
     def as_operations(self, x: keras.KerasTensor) -> keras.KerasTensor:
-        """The same in a functional model that has no trace of this class."""
+        """Applies the function as plain operations, for a model that loads without this class."""
         return self.function(ops.cast(x, self.compute_dtype), *self._constants)
 
 
@@ -45,6 +48,12 @@ class Standardize(Fitted):
 
     Keras's `Rescaling` multiplies first and rounds its constants to float32, either of which
     loses a column such as a timestamp, whose mean is large beside its spread.
+
+    Args:
+        mean: The mean of each feature.
+        spread: The standard deviation of each feature.
+        inverse: Whether to compute `x * spread + mean` instead.
+        **kwargs: Keras's common layer arguments, such as `name`, `dtype` and `trainable`.
     """
 
     def __init__(
