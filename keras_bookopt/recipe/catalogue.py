@@ -23,7 +23,7 @@ REFUSED = {
 }
 _NOT_COMPONENTS = {"InputLayer", "Wrapper", "LossScaleOptimizer", "MultiOptimizer"}
 
-_ERRORS = {
+_SHORT_NAMES = {
     "mse": "MeanSquaredError",
     "mae": "MeanAbsoluteError",
     "mape": "MeanAbsolutePercentageError",
@@ -63,38 +63,34 @@ class Entry:
 
     @functools.cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
-        """The constructor's, then those that it passes on to Keras's base class."""
-        own = _own_parameters(self.cls)
-        if any(p.kind is p.VAR_KEYWORD for p in own):
-            own += _inherited(self.cls)
+        """The constructor's arguments, then Keras's common ones if it takes `**kwargs`."""
+        parameters = _own_parameters(self.cls)
+        if any(p.kind is p.VAR_KEYWORD for p in parameters):
+            parameters += _common_parameters(self.cls)
         named: dict[str, inspect.Parameter] = {}
-        for p in own:
+        for p in parameters:
             if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL):
                 named.setdefault(p.name, p)
         return named
 
     @property
     def first_positional(self) -> str | None:
-        """The argument that `name: value` sets. Optimizers have none, lest it be mistaken."""
+        """The argument that `name: value` sets. Optimizers take all theirs by name."""
         first = next(iter(self.parameters.values()), None)
         if first is None or first.kind is first.KEYWORD_ONLY or self.implied:
             return None
         return None if issubclass(self.cls, keras.Optimizer) else first.name
 
 
-def _inherited(cls: type) -> list[inspect.Parameter]:
-    if issubclass(cls, SecondOrderOptimizer):
-        bases = [b for b in cls.__mro__[1:] if issubclass(b, SecondOrderOptimizer)]
-    else:
-        roots = (
-            b
-            for root in (keras.Layer, keras.Optimizer)
-            if issubclass(cls, root)
-            for b in root.__mro__
-        )
-        bases = sorted(roots, key=lambda b: len(_own_parameters(b)))[-1:]
-    named = (p for base in bases for p in _own_parameters(base) if p.kind is not p.VAR_KEYWORD)
-    return [p.replace(kind=p.KEYWORD_ONLY) for p in named]
+def _common_parameters(cls: type) -> list[inspect.Parameter]:
+    """Returns the arguments that Keras gives to every layer, or to every optimizer."""
+    root = next((root for root in (keras.Layer, keras.Optimizer) if issubclass(cls, root)), None)
+    # A second-order optimizer takes them only to explain why it refuses them.
+    if root is None or issubclass(cls, SecondOrderOptimizer):
+        return []
+    # Each backend puts its own classes in between, and those only pass the arguments on.
+    longest = max(map(_own_parameters, root.__mro__), key=len)
+    return [p.replace(kind=p.KEYWORD_ONLY) for p in longest if p.kind is not p.VAR_KEYWORD]
 
 
 def _own_parameters(cls: type) -> list[inspect.Parameter]:
@@ -102,6 +98,7 @@ def _own_parameters(cls: type) -> list[inspect.Parameter]:
 
 
 def squeezed(name: str) -> str:
+    """Returns a name without case or separators, so that `max_pooling_2d` is `MaxPooling2D`."""
     return re.sub(r"[_\s-]", "", name.lower())
 
 
@@ -124,7 +121,10 @@ def _classes(module: ModuleType | None, base: type) -> dict[str, type]:
 
 @functools.cache
 def entries(kind: str) -> dict[str, Entry]:
-    """Every name of a kind, squeezed. Ours hide Keras's, which also answer to `keras.NAME`."""
+    """Returns the classes of one kind by their squeezed names.
+
+    Where ours and Keras's have the same name it means ours, and `keras.NAME` means Keras's.
+    """
     base, ours, theirs = _KINDS[kind]
     found = [Entry(_spelling(name), cls) for name, cls in _classes(ours, base).items()]
     stock = [Entry(_spelling(name), cls) for name, cls in _classes(theirs, base).items()]
@@ -136,7 +136,7 @@ def entries(kind: str) -> dict[str, Entry]:
     if kind == "initializer":
         stock += [Entry("uniform", theirs.RandomUniform), Entry("normal", theirs.RandomNormal)]
     if kind in ("loss", "metric"):
-        short = _ERRORS | ({"rmse": "RootMeanSquaredError"} if kind == "metric" else {})
+        short = _SHORT_NAMES | ({"rmse": "RootMeanSquaredError"} if kind == "metric" else {})
         stock += [Entry(n, getattr(theirs, cls), (("name", n),)) for n, cls in short.items()]
     found += stock + [Entry(f"keras.{e.name}", e.cls, e.implied) for e in stock]
     return {squeezed(entry.name): entry for entry in reversed(found)}

@@ -2,37 +2,20 @@
 
 import contextlib
 import functools
-import importlib.util
-import sys
 import traceback
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from ..support.errors import InputError, KeyPath, suggestion
-
-
-@functools.cache
-def _module(path: Path, source: bytes) -> ModuleType:
-    name = f"recipe_code_{zlib.crc32(bytes(path)):x}"
-    spec = importlib.util.spec_from_loader(name, None, origin=str(path))
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    module.__file__ = str(path)
-    # As for a script, the file may import its neighbours.
-    sys.path.insert(0, str(path.parent))
-    try:
-        exec(compile(source, path, "exec"), vars(module))
-    finally:
-        sys.path.remove(str(path.parent))
-    return module
+from . import user_modules
 
 
 @dataclass(frozen=True)
 class Code:
+    """A function of a Python file, to be called. Its errors are reported at the recipe's `key`."""
+
     path: Path
     name: str
     key: KeyPath
@@ -46,11 +29,11 @@ class Code:
     def names(self) -> dict[str, Any]:
         """Runs the file, and returns all that it defines."""
         with self._blaming():
-            return vars(_module(self.path, self.source()))
+            return vars(user_modules.load(self.path, self.source()))
 
     @functools.cached_property
     def _function(self) -> Any:
-        module = _module(self.path, self.source())
+        module = user_modules.load(self.path, self.source())
         if not callable(getattr(module, self.name, None)):
             names = [name for name, value in vars(module).items() if callable(value)]
             way_out = suggestion(self.name, names)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import keras
 from keras import tree
 from keras.optimizers.schedules import LearningRateSchedule
 
@@ -15,6 +16,9 @@ from . import catalogue
 from .catalogue import Entry
 
 _CODE_KEYS = {"class_name", "module", "registered_name"}
+
+# What TensorFlow allows in the name of an operation, which starts with the name of its layer.
+_TENSORFLOW_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\\>-]*")
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Component:
             return self.entry.cls(**arguments)
 
     def with_default(self, **defaults: Any) -> "Component":
+        """Returns a copy with these arguments, where the recipe gives no value for them."""
         given = {name: value for name, value in self.arguments.items() if value is not None}
         return Component(self.entry, self.arguments | defaults | given, self.key)
 
@@ -102,7 +107,9 @@ def _unknown(kind: str, name: str) -> str:
         e.name for e in catalogue.entries(kind).values() if e.cls.__name__ not in catalogue.REFUSED
     ]
     names = [n for n in names if n.startswith("keras.") == name.startswith("keras.")]
-    return f"unknown {kind} '{name}'. {suggestion(name, names + ['repeat'] * (kind == 'layer'))}"
+    if kind == "layer":
+        names.append("repeat")
+    return f"unknown {kind} '{name}'. {suggestion(name, names)}"
 
 
 def with_arguments(entry: Entry, given: Any, key: KeyPath) -> Component:
@@ -132,7 +139,8 @@ def with_arguments(entry: Entry, given: Any, key: KeyPath) -> Component:
             raise InputError(f"{entry.name} has no argument '{name}'. {way_out}", (*key, name))
         arguments[name] = _argument(entry, parameters[name], value, (*key, name))
     for name, p in parameters.items():
-        # Seeds are drawn as initializers are made, so naming the default must change nothing.
+        # Initializers draw their seeds in the order in which they are made. So default ones are
+        # made here too, and a recipe that spells them out gets the same weights.
         if name.endswith("_initializer") and isinstance(p.default, str):
             arguments[name] = arguments.get(name) or parse("initializer", p.default, key)
     arguments = {name: arguments[name] for name in parameters if name in arguments}
@@ -159,6 +167,8 @@ def _argument(entry: Entry, parameter: inspect.Parameter, value: Any, key: KeyPa
             way_out = suggestion(value, catalogue.activations())
             raise InputError(f"unknown activation '{value}'. {way_out}", key)
         return value.lower()
+    if name == "name" and value is not None and issubclass(entry.cls, keras.Layer):
+        _check_layer_name(value, key)
     if name == "vocabulary" and isinstance(value, str):
         raise InputError("give the vocabulary as a list: a layer may not read files.", key)
     # Keras takes any text as true, and wants 1.0 where people write 1.
@@ -170,11 +180,25 @@ def _argument(entry: Entry, parameter: inspect.Parameter, value: Any, key: KeyPa
         and isinstance(value, str | bool)
     ):
         raise InputError(f"`{name}` is a number such as 2 or 1e-3, not {value!r}.", key)
-    rates = issubclass(entry.cls, LearningRateSchedule) and re.search("learning_rate|values", name)
-    if isinstance(default, float) or rates:
+    is_rate = issubclass(entry.cls, LearningRateSchedule) and re.search(
+        "learning_rate|values", name
+    )
+    if isinstance(default, float) or is_rate:
         return tree.map_structure(lambda x: float(x) if type(x) is int else x, value)
-    counts = isinstance(default, int) or re.search("units|filters|_dim|_size|_steps", name)
-    return int(value) if counts and isinstance(value, float) and value.is_integer() else value
+    is_count = isinstance(default, int) or re.search("units|filters|_dim|_size|_steps", name)
+    return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
+
+
+def _check_layer_name(name: Any, key: KeyPath) -> None:
+    """Keras accepts any text, and TensorFlow would refuse it only when training starts."""
+    if not isinstance(name, str):
+        raise InputError(f"a layer's name is text, so put {name!r} in quotes.", key)
+    if keras.config.backend() == "tensorflow" and not _TENSORFLOW_NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} can't be a layer's name. Start with a letter from A to Z or a digit, and "
+            "go on with those, '_', '-' or '.'.",
+            key,
+        )
 
 
 def _refuse_code(value: Any, key: KeyPath) -> None:

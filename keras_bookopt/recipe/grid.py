@@ -25,7 +25,13 @@ _LONGEST_LABEL = 44
 
 @dataclass(frozen=True)
 class Arm:
-    """`choices` labels its value of each key but the rate and the seed."""
+    """One combination of a sweep's values.
+
+    Attributes:
+        recipe: The base recipe with those values.
+        choices: A label for its value of each swept key, except the learning rate and the seed.
+        rate: Its learning rate, if that is swept and it has a first-order phase.
+    """
 
     recipe: Recipe
     choices: dict[str, str]
@@ -33,6 +39,7 @@ class Arm:
 
 
 def _axes(node: Node, key: str) -> Iterator[tuple[str, list[Node]]]:
+    """Yields each swept key in dotted form, with its values."""
     if isinstance(node.value, dict) and node.value:
         for name, inner in node.value.items():
             yield from _axes(inner, f"{key}.{name}".lstrip("."))
@@ -74,7 +81,7 @@ def arms(base: Recipe) -> list[Arm]:
 
 
 def _rate_keys(recipe: Recipe) -> Iterator[list[str]]:
-    """Of each first-order phase: its rate, or where its schedule starts."""
+    """Yields the key of each first-order phase's learning rate, or of its schedule's first one."""
 
     def written_name(spec: Any) -> tuple[str, Any]:
         name, arguments = components.name_and_arguments("optimizer", spec, ())
@@ -90,10 +97,10 @@ def _rate_keys(recipe: Recipe) -> Iterator[list[str]]:
 
 
 def _labels(values: list[Node]) -> list[str]:
-    """Each value as written, or if they are long, by the words that set it apart."""
+    """Labels each value as it is written, or if some are long, by the words that set it apart."""
     texts = [
         yaml.safe_dump(
-            [v.plain()], default_flow_style=True, sort_keys=False, width=1 << 20
+            [v.plain()], default_flow_style=True, sort_keys=False, width=1 << 20, allow_unicode=True
         ).strip()[1:-1]
         for v in values
     ]
@@ -101,7 +108,7 @@ def _labels(values: list[Node]) -> list[str]:
         return [re.sub(r"[{}']", "", text) for text in texts]
     # Names tell more than numbers, so numbers are used only where the names are all alike.
     texts = [re.sub(r"\b(repeat|times|layers|keep_prob)\b", "", text) for text in texts]
-    words = [dict.fromkeys(re.findall(r"\b[a-z]\w+", text)) for text in texts]
+    words = [dict.fromkeys(re.findall(r"\b[^\W\dA-Z_]\w+", text)) for text in texts]
     if len(set(map(frozenset, words))) < len(words):
         words = [dict.fromkeys(re.findall(r"[\w.+-]+", text)) for text in texts]
     common = set.intersection(*map(set, words))

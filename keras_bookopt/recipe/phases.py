@@ -6,9 +6,10 @@ from typing import Any
 import keras
 
 from ..compat.layers import all_layers
+from ..compat.optimizers import rate_setting, replace_rate_variable
 from ..layers import BatchNorm
 from ..optimizers.second_order.driver import SecondOrderOptimizer
-from ..support import checks
+from ..support import checks, precision
 from ..support.errors import InputError, KeyPath, suggestion
 from ..training import callback_needs
 from ..training.sources import DEFAULT_BATCH_SIZE
@@ -16,8 +17,23 @@ from . import catalogue, components, schema
 from .components import Component
 
 
+class OptimizerComponent(Component):
+    """Builds an optimizer whose learning rate has the recipe's precision, not Keras's `floatx`."""
+
+    def build(self) -> keras.Optimizer:
+        optimizer = super().build()
+        rate = rate_setting(optimizer)
+        if isinstance(rate, keras.Variable) and rate.dtype != precision.floatx():
+            # The variable holds a rounded value. Second-order optimizers have no such argument.
+            value = self.written_arguments().get("learning_rate", rate.numpy())
+            replace_rate_variable(optimizer, float(value), precision.floatx())
+        return optimizer
+
+
 @dataclass(frozen=True)
 class Phase:
+    """Some epochs with one optimizer, with its components looked up and checked."""
+
     settings: schema.Phase
     optimizer: Component
     callbacks: dict[str, Component]
@@ -31,7 +47,8 @@ class Phase:
             if given is not None and given is not False:
                 entry, given = catalogue.Entry(name, callback), None if given is True else given
                 callbacks[name] = components.with_arguments(entry, given, (*key, name))
-        optimizer = components.parse("optimizer", settings.optimizer, (*key, "optimizer"))
+        parsed = components.parse("optimizer", settings.optimizer, (*key, "optimizer"))
+        optimizer = OptimizerComponent(parsed.entry, parsed.arguments, parsed.key)
         phase = cls(settings, optimizer, callbacks, key)
         settings.batch_size = settings.batch_size or (
             "full" if phase.second_order else DEFAULT_BATCH_SIZE

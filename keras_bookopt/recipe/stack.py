@@ -18,6 +18,8 @@ _KEEP_THE_WIDTH = re.compile("Dropout|Norm|Activation|ReLU|ELU|Noise")
 
 @dataclass(frozen=True)
 class Stack:
+    """Layers and inner stacks, repeated `times` times. Iterating gives the layers in order."""
+
     items: list["Component | Stack"]
     times: int = 1
 
@@ -63,12 +65,13 @@ def refuse_many_weights(count: int, key: KeyPath) -> None:
 
 
 def refuse_surely_too_many_weights(layers: Stack) -> None:
-    """By a lower bound that needs neither the data nor any layer to be built."""
+    """Checks a lower bound on the number of weights, which needs no data and builds no layer."""
     width, count = 1, 0
     for layer in layers:
         sizes = {name: n for name, n in layer.arguments.items() if type(n) is int and n > 0}
         name = layer.entry.cls.__name__
-        if new := sizes.get("units") or sizes.get("filters") or sizes.get("output_dim"):
-            count += sizes.get("input_dim", width) * new // sizes.get("groups", 1)
+        outputs = sizes.get("units") or sizes.get("filters") or sizes.get("output_dim")
+        if outputs:
+            count += sizes.get("input_dim", width) * outputs // sizes.get("groups", 1)
             refuse_many_weights(count, layer.key)
-        width = new or (width if _KEEP_THE_WIDTH.search(name) else 1)
+        width = outputs or (width if _KEEP_THE_WIDTH.search(name) else 1)

@@ -1,5 +1,6 @@
 """The `task` key: the output layer, the form of the targets, the loss and the metrics."""
 
+import functools
 import re
 from typing import Any
 
@@ -25,12 +26,21 @@ _FOR_CLASSES = (
 
 
 def output_layer(units: int, activation: str | None = None) -> keras.Layer:
-    """In full precision under a mixed policy, as the loss needs."""
-    return keras.layers.Dense(units, activation, dtype=precision.floatx(), name="output")
+    """Returns the last dense layer, in full precision under a mixed policy, as the loss needs."""
+    # `network.build` seeds the initializer from the recipe. Without a seed, Keras would draw one.
+    initializer = keras.initializers.GlorotUniform(seed=0)
+    return keras.layers.Dense(
+        units, activation, kernel_initializer=initializer, dtype=precision.floatx(), name="output"
+    )
 
 
 class Task:
-    """What the data's targets ask of the model. `form` is how the model sees them."""
+    """The output layer, the loss and the metrics that suit the data's targets.
+
+    Attributes:
+        form: How the targets are encoded: "values", "binary", "sparse" or "one_hot".
+        units: The width of the output layer.
+    """
 
     def __init__(self, recipe: Recipe, data: Dataset) -> None:
         self._classes = len(data.classes or ())
@@ -49,13 +59,15 @@ class Task:
         elif data.train.y.ndim == 2:
             self.form, self.units = "binary", data.train.y.shape[1]
             for component in filter(None, [recipe.loss, *self._metrics]):
-                if "binary" not in _needs(component, 2):
+                if "binary" not in _label_forms(component, 2):
                     raise InputError(
                         f"{component.entry.name} is for one target. Use the binary_ kinds.",
                         component.key,
                     )
         else:
-            self.form = _form([*filter(None, [recipe.loss]), *self._metrics], self._classes)
+            self.form = _common_label_form(
+                [*filter(None, [recipe.loss]), *self._metrics], self._classes
+            )
             self.units = 1 if self.form == "binary" else self._classes
         default = _DEFAULT_LOSSES.get(self.form, "mse")
         self.loss_component = recipe.loss or components.parse("loss", default, ("task",))
@@ -99,12 +111,29 @@ class Task:
                 )
             if "sparse_y_pred" in component.entry.parameters:
                 component = component.with_default(sparse_y_pred=False)
-            named[name] = component.with_default(name=name, dtype=precision.floatx()).build()
+            named[name] = _build_metric(component.with_default(name=name, dtype=precision.floatx()))
         return list(named.values())
 
 
-def _needs(component: Component, classes: int) -> set[str]:
-    """The forms of class labels that a loss or metric reads rightly."""
+def _build_metric(component: Component) -> keras.Metric:
+    """Builds a metric whose variables all have the recipe's precision.
+
+    Some of Keras's metrics, such as `AUC` and `R2Score`, ignore their `dtype` and make their
+    variables in `floatx`. Many do so in `__init__`, so this object gets its default beforehand.
+    """
+    if precision.floatx() == keras.config.floatx():
+        return component.build()
+    cls: Any = component.entry.cls
+    metric = cls.__new__(cls)
+    metric.add_variable = functools.partial(cls.add_variable, metric, dtype=precision.floatx())
+    metric.add_weight = functools.partial(cls.add_weight, metric, dtype=precision.floatx())
+    with components.blaming(component.key, component.entry.name):
+        metric.__init__(**component.arguments)
+    return metric
+
+
+def _label_forms(component: Component, classes: int) -> set[str]:
+    """Returns the forms of class labels that a loss or a metric reads correctly."""
     name = component.entry.cls.__name__
     if component.arguments.get("from_logits"):
         raise InputError(
@@ -127,10 +156,11 @@ def _needs(component: Component, classes: int) -> set[str]:
     return {"binary", "one_hot"}
 
 
-def _form(readers: list[Component], classes: int) -> str:
+def _common_label_form(readers: list[Component], classes: int) -> str:
+    """Returns the simplest form of labels that the loss and all the metrics can read."""
     forms = ["binary", "sparse", "one_hot"] if classes == 2 else ["sparse", "one_hot"]
     for position, component in enumerate(readers):
-        forms = [form for form in forms if form in _needs(component, classes)]
+        forms = [form for form in forms if form in _label_forms(component, classes)]
         if not forms:
             others = ", ".join(c.entry.name for c in readers[:position])
             raise InputError(
