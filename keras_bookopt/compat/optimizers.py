@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
 from .access import overriding, private, set_private
 
@@ -74,24 +75,29 @@ class OptimizerInternals(keras.optimizers.Optimizer):
                 )
 
 
-def replace_rate_variable(optimizer: keras.Optimizer, value: float, dtype: str) -> None:
-    """Gives the learning rate another dtype. Keras uses `floatx`, whatever the weights are."""
+def set_rate_dtype(optimizer: keras.Optimizer, dtype: str, unrounded: float | None) -> None:
+    """Gives the learning rate's variable a dtype. Keras uses `floatx`, whatever the weights are.
+
+    The new variable holds `unrounded` if the old one holds that number, rounded.
+    """
     old = rate_setting(optimizer)
+    if not isinstance(old, keras.Variable) or old.dtype == dtype:
+        return
+
+    # `Model.fit` may build the optimizer while it traces, when only an initializer can read `old`.
+    def initializer(shape: Any, dtype: str) -> Any:
+        value = old.numpy()
+        if unrounded is not None and np.array(unrounded, old.dtype) == value:
+            value = unrounded
+        return keras.ops.convert_to_tensor(float(value), dtype)
+
     private(optimizer, "_untrack_variable")(old)
-    # With an initializer, because `Model.fit` may build the optimizer in a stateless scope.
-    new = keras.Variable(
-        lambda shape, dtype: keras.ops.convert_to_tensor(value, dtype),
-        shape=(),
-        dtype=dtype,
-        trainable=False,
-        aggregation=old.aggregation,
-        name=old.name,
-    )
+    new = optimizer.add_variable((), initializer, dtype, old.aggregation, name=old.name)
     set_private(optimizer, "_learning_rate", new)
 
 
 def updating_optimizers(optimizer: keras.Optimizer | None) -> list[keras.Optimizer]:
-    """Returns the optimizers inside a `LossScaleOptimizer` or a `MultiOptimizer`, or else itself."""
+    """Returns the optimizers inside a `LossScaleOptimizer` or a `MultiOptimizer`, or itself."""
     if optimizer is None:
         return []
     if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):

@@ -17,8 +17,9 @@ from .catalogue import Entry
 
 _CODE_KEYS = {"class_name", "module", "registered_name"}
 
-# What TensorFlow allows in the name of an operation, which starts with the name of its layer.
-_TENSORFLOW_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\\>-]*")
+# TensorFlow names its operations after these objects, and allows only some characters.
+_NAME_OPERATIONS = (keras.Layer, keras.Loss, keras.Optimizer, LearningRateSchedule)
+_TENSORFLOW_NAME = re.compile(r"[A-Za-z0-9_.\\/>-]*")
 
 
 @dataclass(frozen=True)
@@ -167,8 +168,8 @@ def _argument(entry: Entry, parameter: inspect.Parameter, value: Any, key: KeyPa
             way_out = suggestion(value, catalogue.activations())
             raise InputError(f"unknown activation '{value}'. {way_out}", key)
         return value.lower()
-    if name == "name" and value is not None and issubclass(entry.cls, keras.Layer):
-        _check_layer_name(value, key)
+    if name == "name" and value is not None and issubclass(entry.cls, _NAME_OPERATIONS):
+        _check_name(entry, value, key)
     if name == "vocabulary" and isinstance(value, str):
         raise InputError("give the vocabulary as a list: a layer may not read files.", key)
     # Keras takes any text as true, and wants 1.0 where people write 1.
@@ -189,16 +190,19 @@ def _argument(entry: Entry, parameter: inspect.Parameter, value: Any, key: KeyPa
     return int(value) if is_count and isinstance(value, float) and value.is_integer() else value
 
 
-def _check_layer_name(name: Any, key: KeyPath) -> None:
+def _check_name(entry: Entry, name: Any, key: KeyPath) -> None:
     """Keras accepts any text, and TensorFlow would refuse it only when training starts."""
     if not isinstance(name, str):
-        raise InputError(f"a layer's name is text, so put {name!r} in quotes.", key)
-    if keras.config.backend() == "tensorflow" and not _TENSORFLOW_NAME.fullmatch(name):
+        raise InputError(f"a name is text, so put {name!r} in quotes.", key)
+    if keras.config.backend() != "tensorflow":
+        return
+    if not _TENSORFLOW_NAME.fullmatch(name):
         raise InputError(
-            f"{name!r} can't be a layer's name. Start with a letter from A to Z or a digit, and "
-            "go on with those, '_', '-' or '.'.",
+            f"TensorFlow refuses the name {name!r}. Use only A to Z, a to z, digits, '_' and '-'.",
             key,
         )
+    if issubclass(entry.cls, keras.Optimizer) and name.startswith(tuple("_-\\>")):
+        raise InputError(f"an optimizer's name can't start with '{name[0]}'. Use a letter.", key)
 
 
 def _refuse_code(value: Any, key: KeyPath) -> None:

@@ -1,12 +1,13 @@
 """The `train` key: what each phase compiles and trains with."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 
 from ..compat.layers import all_layers
-from ..compat.optimizers import rate_setting, replace_rate_variable
+from ..compat.optimizers import set_rate_dtype
 from ..layers import BatchNorm
 from ..optimizers.second_order.driver import SecondOrderOptimizer
 from ..support import checks, precision
@@ -22,11 +23,13 @@ class OptimizerComponent(Component):
 
     def build(self) -> keras.Optimizer:
         optimizer = super().build()
-        rate = rate_setting(optimizer)
-        if isinstance(rate, keras.Variable) and rate.dtype != precision.floatx():
-            # The variable holds a rounded value. Second-order optimizers have no such argument.
-            value = self.written_arguments().get("learning_rate", rate.numpy())
-            replace_rate_variable(optimizer, float(value), precision.floatx())
+        set_rate_dtype(optimizer, precision.floatx(), self.written_arguments().get("learning_rate"))
+        if precision.floatx() != keras.config.floatx() and getattr(optimizer, "rms_rate", None):
+            # Keras's Muon takes this square root in `floatx`, which fails for other weights.
+            rms_rate = optimizer.rms_rate
+            optimizer.lr_adjust = lambda update: (
+                update * math.sqrt(max(update.shape[:2])) * rms_rate
+            )
         return optimizer
 
 

@@ -1,5 +1,8 @@
 """Recipes with second-order phases and Python files."""
 
+import concurrent.futures
+import sys
+
 import numpy as np
 import pytest
 from recipe_helpers import history_of, write
@@ -114,3 +117,55 @@ def test_burgers_reference_solves_its_equation():
     assert exact(np.array([[-1e-7]]), 1.6037 / np.pi).item() / 1e-7 == pytest.approx(
         152.00516, abs=1e-4
     )
+
+
+USES_NEIGHBOURS = """
+from __future__ import annotations
+import dataclasses, sys
+import near_module
+from near_package import part
+
+path_while_running = list(sys.path)
+
+@dataclasses.dataclass
+class Pair:
+    first: int
+
+def values():
+    import near_folder.late
+    return near_module.VALUE, part.VALUE, near_folder.late.VALUE
+"""
+
+
+def code_with_neighbours(folder, value):
+    write(folder, f"VALUE = {value}", "near_module.py")
+    write(folder, "BASE = 10", "near_package/__init__.py")
+    write(
+        folder,
+        "from . import BASE\nimport near_module\nVALUE = BASE * near_module.VALUE",
+        "near_package/part.py",
+    )
+    write(folder, f"VALUE = -{value}", "near_folder/late.py")
+    return Code(write(folder, USES_NEIGHBOURS, "main.py"), "values", ())
+
+
+def test_a_file_runs_once_until_it_or_a_neighbour_changes(tmp_path):
+    first = code_with_neighbours(tmp_path, 1)
+    assert first() == (1, 10, -1)
+    assert first.names()["Pair"] is code_with_neighbours(tmp_path, 1).names()["Pair"]
+    assert code_with_neighbours(tmp_path, 2)() == (2, 20, -2)
+
+
+def test_each_folder_has_its_own_neighbours_and_the_import_path_is_left_alone(tmp_path):
+    codes = [code_with_neighbours(tmp_path / str(value), value) for value in range(4)]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(Code.__call__, codes)) == [(v, 10 * v, -v) for v in range(4)]
+    assert codes[0].names()["path_while_running"] == sys.path
+    assert not [name for name in sys.modules if name.startswith("near_")]
+
+
+def test_a_neighbour_that_failed_is_read_again(tmp_path):
+    code = code_with_neighbours(tmp_path, "1 / 0")
+    with pytest.raises(bookopt.InputError, match="main.py:4 raised ZeroDivisionError"):
+        code()
+    assert code_with_neighbours(tmp_path, 3)() == (3, 30, -3)

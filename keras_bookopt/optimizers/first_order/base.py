@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import keras
-import numpy as np
 from keras import ops
 
 from ... import schedules
@@ -15,7 +14,7 @@ from ...compat.optimizers import (
     OptimizerInternals,
     moving_averages,
     rate_setting,
-    replace_rate_variable,
+    set_rate_dtype,
 )
 from ...support import checks, precision
 from . import clipping
@@ -197,15 +196,7 @@ class FirstOrderOptimizer(OptimizerInternals):
         variables = list(variables)
         self.check_weights(variables)
         self.scalar_dtype = "float64" if "float64" in map(_dtype, variables) else "float32"
-        rate = rate_setting(self)
-        if isinstance(rate, keras.Variable) and rate.dtype != self.scalar_dtype:
-            value = rate.numpy()
-            if (
-                self._unrounded_learning_rate is not None
-                and np.array(self._unrounded_learning_rate, rate.dtype) == value
-            ):
-                value = self._unrounded_learning_rate
-            replace_rate_variable(self, float(value), self.scalar_dtype)
+        set_rate_dtype(self, self.scalar_dtype, self._unrounded_learning_rate)
         super().build(variables)
         self._slots = [self.add_optimizer_variables(variables, name) for name in self.slots]
 
