@@ -208,8 +208,8 @@ def test_sweep_labels_keep_the_users_text(tmp_path, padding):
         ["train.optimizer={keras.adam: {learning_rate: 0.03}}", "metrics=[auc, precision]"],
         ["train.optimizer=muon", "data.dataset=diabetes", "task=regression", "metrics=[r2_score]"],
         [
-            "train.optimizer={nesterov: {learning_rate: {cosine_decay: {initial_learning_rate: 0.1, "
-            "decay_steps: 7}}}}",
+            "train.optimizer={nesterov: {learning_rate: {cosine_decay: "
+            "{initial_learning_rate: 0.1, decay_steps: 7}}}}",
             "metrics=[f1_score: {average: macro}]",
         ],
     ],
