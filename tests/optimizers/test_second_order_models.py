@@ -12,7 +12,7 @@ import keras_bookopt as bookopt
 from keras_bookopt import optimizers as opt
 from keras_bookopt.layers import BatchNorm, Dropout
 from keras_bookopt.objective import ModelObjective
-from keras_bookopt.training import steps
+from keras_bookopt.training import model_steps
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -228,7 +228,7 @@ def test_chunks_give_the_result_of_the_whole_batch(kind, rows):
 
 
 def test_a_large_batch_is_chunked_unasked_unless_rows_interact(monkeypatch):
-    monkeypatch.setattr(steps, "_LARGE_BATCH_BYTES", 1 << 20)
+    monkeypatch.setattr(model_steps, "_LARGE_BATCH_BYTES", 1 << 20)
     x, y = regression(5000)
     sizes = []
     for extra in ([], [BatchNorm()]):
