@@ -5,6 +5,7 @@ import warnings
 from typing import Any, Literal
 
 import keras
+import numpy as np
 
 from ..compat.models import all_metrics, direction_of, requested_metrics, uses_keras_method
 from ..support import checks
@@ -124,7 +125,7 @@ class EarlyStopping(keras.callbacks.Callback):
     def go_back_to(self, snapshot: list[Any]) -> None:
         """Assigns `best_weights` or `initial_weights` to the model and its optimizer."""
         variables = self._variables()
-        if [tuple(v.shape) for v in variables] != [value.shape for value in snapshot]:
+        if [tuple(v.shape) for v in variables] != list(map(np.shape, snapshot)):
             # A callback has compiled in another kind of optimizer, whose state is left alone.
             variables = self.model.variables
         for variable, value in zip(variables, snapshot, strict=False):

@@ -31,7 +31,7 @@ class Point(NamedTuple):
     state: list[Tensor]
 
 
-class Curvature(NamedTuple):
+class CurvatureMatrix(NamedTuple):
     """The matrix `dense + rows' rows + diag(diagonal)`. One of `dense` and `rows` is None."""
 
     dense: Tensor
@@ -91,7 +91,7 @@ class Objective:
         with VariableScope():
             return np.asarray(self.loss(self.batch)).item(), {}
 
-    def gauss_newton(self, w: Tensor) -> Curvature:
+    def gauss_newton(self, w: Tensor) -> CurvatureMatrix:
         """Returns the Gauss-Newton approximation of the Hessian."""
         raise ValueError(
             "LevenbergMarquardt needs residuals. Use `least_squares`, or for a general loss "
@@ -243,11 +243,11 @@ class Objective:
         )
         return ops.transpose(columns)
 
-    def curvature_from(self, jacobian: Tensor, diagonal: Tensor) -> Curvature:
+    def curvature_from(self, jacobian: Tensor, diagonal: Tensor) -> CurvatureMatrix:
         """Returns `J'J + diag(diagonal)` in the form that leads to the smaller linear system."""
         if jacobian.shape[0] < self.size:
-            return Curvature(None, jacobian, diagonal)
-        return Curvature(self._calculus.gram(jacobian, of_rows=False), None, diagonal)
+            return CurvatureMatrix(None, jacobian, diagonal)
+        return CurvatureMatrix(self._calculus.gram(jacobian, of_rows=False), None, diagonal)
 
     def traced(self) -> tuple[Callable[[Tensor], Point], Callable[[Tensor], Tensor], bool]:
         """Traces `evaluate` once for all the trials of a step.

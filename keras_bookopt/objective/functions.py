@@ -11,7 +11,7 @@ from ..backend import Tensor
 from ..backend.scopes import VariableScope
 from ..support import checks
 from ..support.errors import suggestion
-from .base import Curvature, Objective
+from .base import CurvatureMatrix, Objective
 
 
 class FunctionObjective(Objective):
@@ -66,7 +66,7 @@ class ResidualObjective(Objective):
             loss = np.asarray(self.total(terms)).item()
         return loss, {name: np.mean(np.square(r)).item() for name, r in terms.items()}
 
-    def gauss_newton(self, w: Tensor) -> Curvature:
+    def gauss_newton(self, w: Tensor) -> CurvatureMatrix:
         def scaled(batch: Any) -> Tensor:
             terms = self.terms().items()
             return ops.concatenate(

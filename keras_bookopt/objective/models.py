@@ -12,7 +12,7 @@ from ..compat.layers import all_layers
 from ..compat.models import call_model, compute_loss, loss_tracker
 from ..layers import BatchNorm
 from . import data_parallel, likelihoods
-from .base import Curvature, Objective
+from .base import CurvatureMatrix, Objective
 from .data_parallel import rows_of
 
 # The per-row Jacobian is formed in pieces of about this many numbers.
@@ -102,7 +102,7 @@ class ModelObjective(Objective):
             return super().fold_over_chunks(function, total)
         return in_chunks(function, total, self.batch, self._chunk_size, self.dtype)
 
-    def gauss_newton(self, w: Tensor) -> Curvature:
+    def gauss_newton(self, w: Tensor) -> CurvatureMatrix:
         """Covers the compiled loss and L2 penalties. Other terms enter by their gradient alone."""
         diagonal = self._penalty_curvature(w)
         rows = rows_of(self.batch)
@@ -142,7 +142,7 @@ class ModelObjective(Objective):
             return total + share * self._calculus.gram(jacobian, of_rows=False)
 
         size = max(1, min(_JACOBIAN_PIECE // (width * self.size), self._chunk_size or 1 << 30))
-        return Curvature(
+        return CurvatureMatrix(
             self.average_over_replicas(in_chunks(add, 0, self.batch, size, self.dtype)),
             None,
             diagonal,

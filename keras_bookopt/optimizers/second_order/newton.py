@@ -7,7 +7,7 @@ from keras import ops
 
 from ... import backend
 from ...backend import Tensor, tensors
-from ...objective.base import Curvature
+from ...objective.base import CurvatureMatrix
 from ...support import checks
 from .controls import AdaptiveDamping, DampingState, FullStep, StepControl
 from .driver import SecondOrderOptimizer, StepContext, StepResult
@@ -25,7 +25,7 @@ class DampedSystem:
         scaled_diagonal: The diagonal of `B` over that of `D`, which sets the scale of the damping.
     """
 
-    def __init__(self, curvature: Curvature, context: StepContext) -> None:
+    def __init__(self, curvature: CurvatureMatrix, context: StepContext) -> None:
         self._loss_unit = context.loss_unit
         self._dense, self._rows, self._added_diagonal = curvature
         self.scaling = ops.maximum(ops.abs(context.start.w), 1) ** -2
@@ -164,7 +164,7 @@ class Newton(DampedOptimizer):
         if self.damping is not None:
             shifted = backend.calculus.shifted(hessian, constant(self.damping, g))
             return FullStep(backend.calculus.solve(shifted, -g * context.loss_unit))
-        system = DampedSystem(Curvature(hessian, None, ops.zeros_like(g)), context)
+        system = DampedSystem(CurvatureMatrix(hessian, None, ops.zeros_like(g)), context)
         # Only a method that is stuck may be at a saddle, and needs the least curved direction `z`.
         is_stuck = (context.failures > 0) | ~any_nonzero(g)
         inverse_iterations = select(
