@@ -1,9 +1,9 @@
-"""What goes on inside the layers: their gradients, their units and their statistics."""
+"""Measures the layers one by one: the gradients that reach them, and their inactive units."""
 
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import keras
 import numpy as np
@@ -13,44 +13,55 @@ from .. import backend
 from ..backend import Tensor
 from ..compat.access import overriding
 from ..compat.layers import all_layers, sublayers
-from ..compat.models import call_model, compute_loss
 from ..layers import BatchNorm
 from ..objective import ModelObjective
 from ..objective.surface import norm
 
-NORMS = (BatchNorm, layers.BatchNormalization)
-_OPAQUE = (layers.RNN, layers.TimeDistributed, layers.MultiHeadAttention)
+BATCH_NORMS = (BatchNorm, layers.BatchNormalization)
+
+# These call their sublayers in a loop or in their own way, so each is measured as a whole.
+_MEASURED_WHOLE = (layers.RNN, layers.TimeDistributed, layers.MultiHeadAttention)
 
 
-class Flow(NamedTuple):
-    """The norm of the gradient by a layer's weights, and by its input if that has one."""
+class LayerGradient(NamedTuple):
+    """The size of the loss's gradient at one layer.
+
+    Attributes:
+        layer: The layer.
+        weight_norm: The norm of the gradient with respect to its weights, without biases.
+        input_norm: The same with respect to its input. None if that is not a float tensor.
+        norms_by_time: For a recurrent layer, `input_norm` at each time step, in the order read.
+        spectral_radius: For a `SimpleRNN`, that of its recurrent weights.
+    """
 
     layer: keras.Layer
-    weights: float
-    signal: float | None
-    by_time: np.ndarray | None
-    """For a recurrent layer: `signal` at each step, in the order in which it reads them."""
-    radius: float | None
-    """The spectral radius of a plain recurrent layer's weights."""
+    weight_norm: float
+    input_norm: float | None
+    norms_by_time: np.ndarray | None
+    spectral_radius: float | None
 
 
-class Units(NamedTuple):
+class InactiveUnits(NamedTuple):
+    """The share of a layer's units that pass no gradient: dead ReLUs, or saturated others."""
+
     layer: keras.Layer
-    state: str
+    state: Literal["dead", "saturated"]
     share: float
 
 
-def leaves(layer: keras.Layer) -> list[keras.Layer]:
-    """The layers that are called outside any loop and are not made of such, each once."""
-    inner = [] if isinstance(layer, _OPAQUE) else sublayers(layer)
-    found = [leaf for child in inner for leaf in leaves(child)]
-    own = len(layer.weights) > sum(len(child.weights) for child in inner)
-    return list(dict.fromkeys(([layer] if own or not inner else []) + found))
+def leaf_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Returns the layers at any depth that have no sublayers or have weights of their own."""
+    children = [] if isinstance(layer, _MEASURED_WHOLE) else sublayers(layer)
+    found = [leaf for child in children for leaf in leaf_layers(child)]
+    has_own_weights = len(layer.weights) > sum(len(child.weights) for child in children)
+    if has_own_weights or not children:
+        found.insert(0, layer)
+    return list(dict.fromkeys(found))
 
 
 @contextlib.contextmanager
-def _intercepting(chosen: list[keras.Layer], handler: Callable[..., Any]) -> Iterator[None]:
-    """Each call of those layers becomes `handler(layer, call, *args, **kwargs)`."""
+def intercepting(chosen: list[keras.Layer], handler: Callable[..., Any]) -> Iterator[None]:
+    """Turns each call of the chosen layers into `handler(layer, call, *args, **kwargs)`."""
     with contextlib.ExitStack() as stack:
         for layer in chosen:
             call = functools.wraps(layer.call)(functools.partial(handler, layer, layer.call))
@@ -58,168 +69,133 @@ def _intercepting(chosen: list[keras.Layer], handler: Callable[..., Any]) -> Ite
         yield
 
 
-def _is_float(value: Any) -> bool:
-    return ops.is_tensor(value) and "float" in keras.backend.standardize_dtype(value.dtype)
+def layer_gradients(model: keras.Model, batch: Any, gradient: np.ndarray) -> list[LayerGradient]:
+    """Measures each trainable layer apart from batch norm, in the order of their calls.
+
+    Args:
+        model: A compiled model.
+        batch: The rows to measure on.
+        gradient: The loss's gradient on those rows, as one flat vector.
+    """
+    weights = model.trainable_weights
+    ends = np.cumsum([np.prod(weight.shape, dtype=int) for weight in weights])
+    norms = dict(zip(map(id, weights), map(norm, np.split(gradient, ends[:-1])), strict=True))
+    return [
+        LayerGradient(
+            layer,
+            weight_norm=norm([norms.get(id(weight), 0) for weight in _kernels(layer)]),
+            input_norm=None if by_input is None else norm(by_input),
+            norms_by_time=None if by_input is None else _norms_by_time(layer, by_input),
+            spectral_radius=_spectral_radius(layer),
+        )
+        for layer, by_input in _input_gradients(model, batch).items()
+    ]
 
 
-def flows(model: keras.Model, batch: Any, g: np.ndarray) -> list[Flow]:
-    """For each trainable layer but batch norm, in the order of the calls."""
-    objective, calculus = ModelObjective(model, batch), backend.calculus
-    chosen = [x for x in leaves(model) if x.trainable_weights and not isinstance(x, NORMS)]
-    zeros: dict[keras.Layer, Tensor] = {}
+def _input_gradients(model: keras.Model, batch: Any) -> dict[keras.Layer, Tensor | None]:
+    """Adds zeros to each layer's input, and differentiates the loss with respect to those."""
+    objective = ModelObjective(model, batch)
+    weights = objective.unflatten(objective.current())
+    loss_of_weights = objective.function_of_weights(objective.loss, batch)
+    zeros: dict[keras.Layer, Tensor | None] = {}
 
-    def note(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
+    def record_input(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
         usable = args and _is_float(args[0]) and layer is not model
         zeros.setdefault(layer, ops.zeros_like(args[0]) if usable else None)
         return call(*args, **kwargs)
 
-    def loss(nudges: list[Tensor]) -> tuple[Tensor, None]:
-        waiting = dict(zip(nudged, nudges, strict=True))
+    def loss_of_offsets(offsets: list[Tensor]) -> tuple[Tensor, None]:
+        unused = dict(zip(measurable, offsets, strict=True))
 
-        def nudge(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
-            first = [args[0] + waiting.pop(layer)] if layer in waiting else args[:1]
-            return call(*first, *args[1:], **kwargs)
+        def add_offset(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
+            if layer in unused:
+                args = (args[0] + unused.pop(layer), *args[1:])
+            return call(*args, **kwargs)
 
-        with _intercepting(nudged, nudge):
-            return objective.function_of_weights(objective.loss, batch)(pieces)
+        with intercepting(measurable, add_offset):
+            return loss_of_weights(weights)
 
-    pieces = objective.unflatten(objective.current())
-    with _intercepting(chosen, note):
-        objective.function_of_weights(objective.loss, batch)(pieces)
-    nudged = [layer for layer, zero in zeros.items() if zero is not None]
-    differentiate = backend.compiler.compile_function(lambda z: calculus.pull_back(loss, z)[2])
-    found = differentiate([zeros[layer] for layer in nudged]) if nudged else []
-    signals = dict(zip(nudged, found, strict=True))
-    ends = np.cumsum([np.prod(weight.shape, dtype=int) for weight in objective.weights])
-    norms = dict(zip(map(id, objective.weights), map(norm, np.split(g, ends[:-1])), strict=True))
-    return [
-        Flow(
-            layer,
-            norm([norms.get(id(w), 0) for w in _matrices(layer)]),
-            None if (signal := signals.get(layer)) is None else norm(signal),
-            None if signal is None else _by_time(layer, signal),
-            _radius(layer),
-        )
-        for layer in zeros
+    trainable = [
+        layer
+        for layer in leaf_layers(model)
+        if layer.trainable_weights and not isinstance(layer, BATCH_NORMS)
     ]
+    with intercepting(trainable, record_input):
+        loss_of_weights(weights)
+    measurable = [layer for layer, zero in zeros.items() if zero is not None]
+    if not measurable:
+        return zeros
+    differentiate = backend.compiler.compile_function(
+        lambda offsets: backend.calculus.pull_back(loss_of_offsets, offsets)[2]
+    )
+    gradients = differentiate([zeros[layer] for layer in measurable])
+    return zeros | dict(zip(measurable, gradients, strict=True))
 
 
-def _matrices(layer: keras.Layer) -> list[keras.Variable]:
+def _is_float(value: Any) -> bool:
+    return ops.is_tensor(value) and "float" in keras.backend.standardize_dtype(value.dtype)
+
+
+def _kernels(layer: keras.Layer) -> list[keras.Variable]:
+    """Returns the layer's trainable matrices, or all its trainable weights if it has none."""
     return [w for w in layer.trainable_weights if len(w.shape) > 1] or layer.trainable_weights
 
 
-def _by_time(layer: keras.Layer, signal: Tensor) -> np.ndarray | None:
+def _norms_by_time(layer: keras.Layer, gradient: Tensor) -> np.ndarray | None:
     if not isinstance(layer, layers.RNN):
         return None
-    norms = np.array([norm(step) for step in np.moveaxis(np.asarray(signal), 1, 0)])
+    norms = np.array([norm(step) for step in np.moveaxis(np.asarray(gradient), 1, 0)])
     return norms[::-1] if layer.go_backwards else norms
 
 
-def _radius(layer: keras.Layer) -> float | None:
+def _spectral_radius(layer: keras.Layer) -> float | None:
     if not isinstance(getattr(layer, "cell", None), layers.SimpleRNNCell):
         return None
-    return float(np.abs(np.linalg.eigvals(layer.cell.recurrent_kernel.numpy())).max())
+    kernel = layer.cell.recurrent_kernel.numpy()
+    return float(np.abs(np.linalg.eigvals(kernel)).max()) if np.isfinite(kernel).all() else None
 
 
-def in_call_order(model: keras.Model, batch: Any) -> list[keras.Layer]:
-    """The layers that a recipe would list: those of the model and of any models in it."""
-
-    def outermost(layer: keras.Layer) -> list[keras.Layer]:
-        if not isinstance(layer, keras.Model):
-            return [layer]
-        return [found for child in layer.layers for found in outermost(child)]
-
-    def note(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
-        called.append(layer)
-        return call(*args, **kwargs)
-
-    called: list[keras.Layer] = []
-    with keras.StatelessScope(), _intercepting(list(set(outermost(model))), note):
-        call_model(model, keras.utils.unpack_x_y_sample_weight(batch)[0], training=False)
-    return list(dict.fromkeys(called))
-
-
-def activation_of(layer: keras.Layer) -> Any:
+def _activation_of(layer: keras.Layer) -> Any:
     if type(layer) is layers.ReLU:
         return None if layer.negative_slope else activations.relu
-    return None if isinstance(layer, _OPAQUE) else getattr(layer, "activation", None)
+    return None if isinstance(layer, _MEASURED_WHOLE) else getattr(layer, "activation", None)
 
 
-def idle_units(model: keras.Model, batch: Any) -> list[Units]:
-    """The share of each hidden layer's units that never fire, or are nearly always saturated."""
-    found: dict[keras.Layer, Units] = {}
-    order: list[keras.Layer] = []
+def inactive_units(model: keras.Model, batch: Any) -> list[InactiveUnits]:
+    """Measures each hidden layer that ends in a ReLU, a tanh or a sigmoid."""
+    found: dict[keras.Layer, InactiveUnits] = {}
+    called: list[keras.Layer] = []
 
-    def look(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
-        output, kind = call(*args, **kwargs), activation_of(layer)
-        order.append(layer)
-        if kind in (activations.relu, activations.tanh, activations.sigmoid):
-            h = np.asarray(output, np.float32).reshape(-1, output.shape[-1])
-            h = 2 * h - 1 if kind is activations.sigmoid else h
-            dead = kind is activations.relu
-            idle = (h == 0).all(axis=0) if dead else (np.abs(h) > 0.995).mean(axis=0) > 0.8
-            found[layer] = Units(layer, "dead" if dead else "saturated", float(idle.mean()))
+    def record_output(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
+        output, activation = call(*args, **kwargs), _activation_of(layer)
+        called.append(layer)
+        if activation in (activations.relu, activations.tanh, activations.sigmoid):
+            units = np.asarray(output, np.float32).reshape(-1, output.shape[-1])
+            if activation is activations.relu:
+                found[layer] = InactiveUnits(layer, "dead", float((units == 0).all(axis=0).mean()))
+            else:
+                centred = 2 * units - 1 if activation is activations.sigmoid else units
+                saturated = (np.abs(centred) > 0.995).mean(axis=0) > 0.8
+                found[layer] = InactiveUnits(layer, "saturated", float(saturated.mean()))
         return output
 
     objective = ModelObjective(model, batch)
-    with _intercepting(leaves(model), look):
-        objective.function_of_weights(objective.predict, batch)(
-            objective.unflatten(objective.current())
-        )
-    last = max((i for i, layer in enumerate(order) if layer.trainable_weights), default=0)
-    return [found[layer] for layer in dict.fromkeys(order[:last]) if layer in found]
-
-
-class Score(NamedTuple):
-    """The loss in inference, that of predicting the mean output, and any error rate."""
-
-    loss: float
-    constant: float
-    error_rate: float | None
-
-
-def score(model: keras.Model, batch: Any, batch_statistics: bool = False) -> Score:
-    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
-    norms = [layer for layer in leaves(model) if isinstance(layer, NORMS) and batch_statistics]
-
-    def in_training(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
-        return call(*args, **kwargs | {"training": True})
-
-    def averaged(output: Tensor) -> Tensor:
-        return ops.broadcast_to(ops.mean(output, axis=0, keepdims=True), output.shape)
-
-    state = [(variable, variable.value) for variable in model.variables]
-    with keras.StatelessScope(state, collect_losses=True), _intercepting(norms, in_training):
-        prediction = call_model(model, x, training=False)
-        loss, constant = (
-            np.asarray(compute_loss(model, x, y, p, sample_weight, False), float).item()
-            for p in (prediction, keras.tree.map_structure(averaged, prediction))
-        )
-    return Score(loss, constant, _error_rate(model, y, prediction))
-
-
-def _error_rate(model: keras.Model, y: Any, prediction: Any) -> float | None:
-    name = str(getattr(model.loss, "name", None) or getattr(model.loss, "__name__", model.loss))
-    if "crossentropy" not in name or keras.tree.is_nested(prediction):
-        return None
-    p, y = np.asarray(prediction), np.asarray(y)
-    if "binary" in name:
-        logits = getattr(model.loss, "from_logits", False)
-        return float(np.mean((p > (0 if logits else 0.5)) != (y.reshape(p.shape) > 0.5)))
-    labels = y.argmax(axis=-1) if y.shape == p.shape else y.reshape(p.shape[:-1])
-    return float(np.mean(p.argmax(axis=-1) != labels))
+    predict = objective.function_of_weights(objective.predict, batch)
+    with intercepting(leaf_layers(model), record_output):
+        predict(objective.unflatten(objective.current()))
+    last = max((i for i, layer in enumerate(called) if layer.trainable_weights), default=0)
+    return [found[layer] for layer in dict.fromkeys(called[:last]) if layer in found]
 
 
 def initial_weights(model: keras.Model) -> list[np.ndarray]:
-    """Keras's initializers keep their seeds, so calling them again gives the first values."""
+    """Draws the trainable weights again. Keras's initializers keep their seeds, so they repeat."""
     drawn = {}
     for layer in all_layers(model):
         for weight in layer.trainable_weights:
             name = weight.name.replace("recurrent_kernel", "recurrent")
             initializer = getattr(layer, f"{name}_initializer", None)
-            # An LSTM composes its bias itself.
-            if callable(initializer) and not (
-                name == "bias" and hasattr(layer, "unit_forget_bias")
-            ):
+            # An LSTM composes its bias from several initializers, so it keeps its present one.
+            is_lstm_bias = name == "bias" and hasattr(layer, "unit_forget_bias")
+            if callable(initializer) and not is_lstm_bias:
                 drawn[id(weight)] = initializer(tuple(weight.shape), weight.dtype)
-    return [np.asarray(drawn.get(id(w), w.value)) for w in model.trainable_weights]
+    return [np.asarray(drawn.get(id(weight), weight.numpy())) for weight in model.trainable_weights]

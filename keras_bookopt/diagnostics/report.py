@@ -1,7 +1,8 @@
-"""`diagnose`, and the report that it returns."""
+"""Diagnoses a model, and presents the result as text or as a page."""
 
 import base64
 import html
+import os
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +14,16 @@ import numpy as np
 
 from ..objective.surface import as_batch
 from ..support import checks, files
+from ..support.errors import InputError, WriteError
+from ..support.words import count_of
 from ..training import data_checks
 from ..training.sources import DEFAULT_BATCH_SIZE
-from . import findings, measurements, plots
+from . import plots
 from .findings import Finding
-from .measurements import MOST_ROWS, Measurements
+from .measurements import MAX_ROWS, Measurements, measure
+from .remedies import RemedyWriter
+from .rules import apply_rules
+from .rules.learning import untrained_verdict
 
 _STYLE = """
 body {font: 16px/1.5 system-ui, sans-serif; max-width: 74rem; margin: 2rem auto; padding: 0 1rem}
@@ -27,33 +33,58 @@ main {display: grid; gap: 1rem;
 figure {margin: 0} img {max-width: 100%} figcaption, small {color: #555}
 """
 
+# A file that starts like this is one of our pages.
+_PAGE_START = (
+    '<!DOCTYPE html>\n<html lang="en"><meta charset="utf-8"><title>Diagnosis</title>\n'
+    '<meta name="viewport" content="width=device-width"><style>\nbody {font: '
+)
+
 
 @dataclass(frozen=True)
 class Report:
-    """`findings` are ranked with causes before symptoms."""
+    """The result of `diagnose`.
+
+    Attributes:
+        findings: The faults that were found, with causes before symptoms.
+        measurements: The numbers that the findings and the plots rest on.
+
+    Example:
+        >>> report = bookopt.diagnose(model, x, y)
+        >>> kinds = [finding.kind for finding in report.findings]
+    """
 
     findings: list[Finding]
     measurements: Measurements
 
     @property
     def eigenvalues(self) -> np.ndarray:
-        """The Hessian's lowest and highest, and estimates of some in between, in rising order."""
+        """The Hessian's lowest and highest eigenvalue, with estimates of some in between."""
         spectrum = self.measurements.spectrum
         return np.zeros(0) if spectrum is None else spectrum.values
 
     def _facts(self) -> str:
-        m, values = self.measurements, self.eigenvalues
+        measured, values = self.measurements, self.eigenvalues
         curvature = f", curvature {values[0]:.3g} to {values[-1]:.3g}" if len(values) else ""
-        return f"On {m.rows:,} rows: loss {m.loss:.4g}, gradient norm {m.gg**0.5:.3g}{curvature}."
+        return (
+            f"On {count_of(measured.rows, 'row')}: loss {measured.loss:.4g}, gradient norm "
+            f"{measured.gg**0.5:.3g}{curvature}."
+        )
 
     def _verdict(self) -> str:
-        unchecked = " Overfitting was not checked: that needs validation data."
-        count = len(self.findings)
-        found = f"{count} finding{'s' * (count > 1)}." if count else "No fault was found."
-        return found + unchecked * (self.measurements.validation is None)
+        measured = self.measurements
+        if self.findings:
+            verdict = f"{count_of(len(self.findings), 'finding')}."
+        elif measured.optimizer.steps_taken or not measured.rate_searches:
+            verdict = "No fault was found."
+        else:
+            verdict = untrained_verdict(measured)
+        if measured.validation is None:
+            verdict += " Overfitting was not checked: that needs validation data."
+        return verdict
 
     def summary(self) -> str:
-        parts = [f"{self._facts()}\n{self._verdict()}"]
+        """Returns the findings and their remedies as text."""
+        parts = [f"{self._facts()}\n{textwrap.fill(self._verdict(), 100)}"]
         for rank, finding in enumerate(self.findings, 1):
             message = textwrap.fill(
                 f"{rank}. {finding.kind}: {finding.message}", 100, subsequent_indent="   "
@@ -64,7 +95,7 @@ class Report:
     __str__ = summary
 
     def page(self) -> str:
-        """HTML that needs no other file."""
+        """Returns the findings and the plots as HTML that needs no other file."""
         parts = [
             '<!DOCTYPE html>\n<html lang="en"><meta charset="utf-8"><title>Diagnosis</title>',
             f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>',
@@ -76,7 +107,7 @@ class Report:
                 f"<pre>{html.escape(finding.remedy)}</pre>"
             )
         figures, absent = [], []
-        for title, picture, caption in plots.pictures(self.measurements):
+        for title, picture, caption in plots.draw_all(self.measurements):
             if picture is None:
                 absent.append(f"<p><small>{title}: not drawn. {caption}</small></p>")
                 continue
@@ -89,14 +120,47 @@ class Report:
             [*parts, "<h2>Measurements</h2><main>", *figures, "</main>", *absent, "</html>"]
         )
 
-    def save(self, path: str | Path) -> None:
-        path = Path(path)
-        if path.suffix.lower() not in (".html", ".htm"):
-            raise ValueError(f"The page's name must end in .html, but is {path}.")
-        with files.reporting(path):
+    def save(self, path: str | Path, *, overwrite: bool = True) -> None:
+        """Writes the page.
+
+        Args:
+            path: An .html file. Missing folders are made.
+            overwrite: If False, the only file that may be replaced is an earlier diagnosis.
+
+        Raises:
+            InputError: If the name is not an .html file's, or another file is in the way.
+            WriteError: If the disk is full or read-only.
+        """
+        path, page = Path(path), self.page()
+        check_page_path(path, overwrite)
+        try:
             path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(path) as draft:
-            draft.write_text(self.page(), "utf-8")
+            with files.replacing(path) as draft:
+                draft.write_text(page, "utf-8")
+        except OSError as error:
+            cause = error.__cause__ if isinstance(error, WriteError) else error
+            raise WriteError(
+                f"Can't write {path}: {getattr(cause, 'strerror', None) or cause}. Choose another "
+                "place for the page with --out."
+            ) from error
+
+
+def check_page_path(path: Path, overwrite: bool) -> None:
+    """Raises `InputError` unless `Report.save` may write to this path."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The page's name must end in .html, but is {path}.")
+    if not overwrite and os.path.lexists(path) and not _is_our_page(path):
+        raise InputError(
+            f"{path} exists and is not an earlier diagnosis. Move it, or name the page with --out."
+        )
+
+
+def _is_our_page(path: Path) -> bool:
+    try:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            return file.read(len(_PAGE_START)) == _PAGE_START
+    except OSError:
+        return False
 
 
 def diagnose_model(
@@ -109,19 +173,37 @@ def diagnose_model(
     batch_size: int | None = None,
     initial_weights: Sequence[Any] | None = None,
     seed: int = 0,
+    remedies: RemedyWriter | None = None,
 ) -> Report:
-    pool = as_batch(x, y, sample_weight, rows=MOST_ROWS, seed=seed)
-    validation = None
+    """Diagnoses a compiled model. `remedies` suits a recipe, and the rest is as for `diagnose`."""
+    batch_size = checks.integer(
+        "batch_size", DEFAULT_BATCH_SIZE if batch_size is None else batch_size
+    )
+    training_rows = _draw_rows("training", (x, y, sample_weight), seed)
+    validation_rows = None
     if validation_data is not None:
-        parts = keras.utils.unpack_x_y_sample_weight(validation_data)
-        validation = as_batch(*parts, rows=MOST_ROWS, seed=seed)
-    for which, batch in (("The", pool), ("The validation", validation)):
-        if batch is not None and (entry := data_checks.non_finite_entry(batch)):
-            raise ValueError(f"{which} `{entry[0]}` has a NaN or an infinity. Fill it in.")
-    if initial_weights is not None and len(initial_weights) == len(model.weights):
-        by_id = dict(zip(map(id, model.weights), initial_weights, strict=True))
-        initial_weights = [by_id[id(weight)] for weight in model.trainable_weights]
-    size = checks.integer("batch_size", DEFAULT_BATCH_SIZE if batch_size is None else batch_size)
+        validation_rows = _draw_rows("validation", validation_data, seed)
+    if initial_weights is not None:
+        initial_weights = _trainable_part(model, initial_weights)
     with np.errstate(all="ignore"):
-        measured = measurements.measure(model, pool, validation, size, initial_weights, seed)
-        return Report(findings.find(model, measured), measured)
+        measured = measure(model, training_rows, validation_rows, batch_size, initial_weights, seed)
+        return Report(apply_rules(measured, remedies or RemedyWriter.for_model(model)), measured)
+
+
+def _draw_rows(split: str, data: Any, seed: int) -> Any:
+    rows = as_batch(*keras.utils.unpack_x_y_sample_weight(data), rows=MAX_ROWS, seed=seed)
+    if entry := data_checks.non_finite_entry(rows):
+        raise ValueError(f"The {split} `{entry[0]}` has a NaN or an infinity. Fill it in.")
+    return rows
+
+
+def _trainable_part(model: keras.Model, values: Sequence[Any]) -> list[Any]:
+    """Returns the values of the trainable weights, given those alone or those of all weights."""
+    weights = model.weights if len(values) == len(model.weights) else model.trainable_weights
+    if [np.shape(value) for value in values] != [tuple(weight.shape) for weight in weights]:
+        raise ValueError(
+            "`initial_weights` do not have the shapes of the model's weights. Pass what "
+            "`model.get_weights()` returned before training."
+        )
+    by_weight = dict(zip(map(id, weights), values, strict=True))
+    return [by_weight[id(weight)] for weight in model.trainable_weights]

@@ -14,7 +14,7 @@ from ..support import checks
 from .input_batches import InputBatches
 
 
-class _Seen(BaseException):
+class _StopForwardPass(BaseException):
     """Ends a forward pass early. Keras would rewrite an ordinary `Exception` as an error."""
 
 
@@ -27,10 +27,19 @@ def recompute_batch_norm(model: keras.Model, x: Any, batch_size: int = 1024) -> 
     over `x` for each layer, or a single pass if `x` fits in one batch.
 
     Args:
+        model: A built model. Only the moving statistics of its `BatchNorm` layers change.
         x: The training inputs: arrays, or a finite dataset of batches.
+        batch_size: How many rows of arrays go through the model at a time.
+
+    Example:
+        >>> norm = bookopt.layers.BatchNorm()
+        >>> bookopt.recompute_batch_norm(keras.Sequential([keras.Input((4,)), norm]), x)
+        >>> np.allclose(norm.moving_mean.numpy(), x.mean(axis=0), atol=1e-5)
+        True
     """
-    layers = [x for x in all_layers(model) if isinstance(x, BatchNorm)]
-    layers = [layer for layer in layers if layer.trainable]
+    layers = [
+        layer for layer in all_layers(model) if isinstance(layer, BatchNorm) and layer.trainable
+    ]
     if not layers:
         return
     source = InputBatches(x, checks.integer("batch_size", batch_size))
@@ -42,24 +51,24 @@ def recompute_batch_norm(model: keras.Model, x: Any, batch_size: int = 1024) -> 
             model(next(iter(source)), training=False)
         return
     for layer in dict.fromkeys(calls):
-        _assign(layer, _population(model, layer, calls.count(layer), iter(source)))
+        _assign(layer, _population_moments(model, layer, calls.count(layer), iter(source)))
 
 
-def _population(
+def _population_moments(
     model: keras.Model, layer: BatchNorm, calls: int, batches: Iterator[Any]
 ) -> Moments:
-    """The moments of everything that reaches a layer, which is called `calls` times a batch."""
+    """Returns the moments of all the inputs of a layer that each batch calls `calls` times."""
     total, seen = Moments(0.0, 0.0, 0.0), 0
 
     def add(_: BatchNorm, moments: Moments) -> None:
         nonlocal total, seen
         total, seen = _pooled(total, _in_float64(moments)), seen + 1
         if seen % calls == 0:
-            raise _Seen
+            raise _StopForwardPass
 
     with _observing([layer], add):
         for batch in batches:
-            with contextlib.suppress(_Seen):
+            with contextlib.suppress(_StopForwardPass):
                 model(batch, training=False)
     return total
 
@@ -68,6 +77,7 @@ def _population(
 def _observing(
     layers: list[BatchNorm], observer: Callable[[BatchNorm, Moments], None]
 ) -> Iterator[None]:
+    """Makes each call of the layers report the moments of its input to `observer`."""
     for layer in layers:
         layer.observer = partial(observer, layer)
     try:
@@ -82,7 +92,7 @@ def _in_float64(moments: Moments) -> Moments:
 
 
 def _pooled(a: Moments, b: Moments) -> Moments:
-    """The moments of two groups taken together, by the law of total variance."""
+    """Returns the moments of two groups taken together, by the law of total variance."""
     share = b.size / max(a.size + b.size, 1)
     gap = b.mean - a.mean
     variance = (1 - share) * a.variance + share * b.variance + share * (1 - share) * gap**2

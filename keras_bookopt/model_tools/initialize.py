@@ -29,31 +29,43 @@ def initialize_unit_variance(model: keras.Model, x: Any) -> None:
 
     The layers are taken from first to last on the one batch `x`, in inference mode (Mishkin and
     Matas, 2016). Frozen layers, and layers whose output is constant on `x`, are left alone.
+
+    Args:
+        model: The model, whose kernels and biases are scaled in place.
+        x: One batch of training inputs. A few hundred rows are enough.
+
+    Example:
+        >>> hidden = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8)])
+        >>> bookopt.initialize_unit_variance(hidden, x)
+        >>> round(float(np.var(np.asarray(hidden(x)))), 3)
+        1.0
     """
     x = keras.tree.map_structure(ops.convert_to_tensor, x)
     model(x, training=False)
-    chosen = [m for m in all_layers(model) if isinstance(m, _LINEAR_MAPS)]
-    originals = {layer: layer.activation for layer in chosen if layer.trainable}
+    linear_maps = [layer for layer in all_layers(model) if isinstance(layer, _LINEAR_MAPS)]
+    own_activations = {layer: layer.activation for layer in linear_maps if layer.trainable}
     scales: dict[keras.Layer, float] = {}
 
-    def measuring(layer: keras.Layer) -> Callable[[Tensor], Tensor]:
+    def rescaling_activation(layer: keras.Layer) -> Callable[[Tensor], Tensor]:
+        """Measures and rescales a pre-activation, so that later layers see the final values."""
+
         def activation(z: Tensor) -> Tensor:
             if layer not in scales:
-                spread = float(np.asarray(z, np.float64).std())
-                if not np.isfinite(spread):
+                std = float(np.asarray(z, np.float64).std())
+                if not np.isfinite(std):
                     raise ValueError(f"The output of '{layer.name}' is not finite. Check `x`.")
-                scales[layer] = 1 / spread if spread > 0 else 1.0
+                scales[layer] = 1 / std if std > 0 else 1.0
             z = z * scales[layer]
-            return z if originals[layer] is None else originals[layer](z)
+            return z if own_activations[layer] is None else own_activations[layer](z)
 
         return activation
 
     try:
-        for layer in originals:
-            layer.activation = measuring(layer)
+        for layer in own_activations:
+            layer.activation = rescaling_activation(layer)
         model(x, training=False)
     finally:
-        for layer, original in originals.items():
+        for layer, original in own_activations.items():
             layer.activation = original
     for layer, scale in scales.items():
         for weight in layer.trainable_weights:
@@ -61,7 +73,7 @@ def initialize_unit_variance(model: keras.Model, x: Any) -> None:
 
 
 def initialize_output_bias(layer: keras.Layer, y: Any, activation: Any = None) -> None:
-    """Sets an output layer's bias so that, with no other input, it predicts `y`'s marginals.
+    """Sets an output layer's bias so that the bias alone predicts the average of `y`.
 
     That is the log class frequencies under a softmax, the log odds under a sigmoid, and the
     mean under no activation. Half a count is added to each class, to keep the logs finite.
@@ -71,6 +83,11 @@ def initialize_output_bias(layer: keras.Layer, y: Any, activation: Any = None) -
         y: The targets; for a softmax, either class numbers or one-hot rows.
         activation: What follows the layer, if not its own activation: "softmax" or "sigmoid"
             for a layer that outputs logits.
+
+    Example:
+        >>> bookopt.initialize_output_bias(model.layers[-1], y)
+        >>> np.allclose(model.layers[-1].bias.numpy(), y.mean(), atol=1e-5)
+        True
     """
     bias = getattr(layer, "bias", None)
     if bias is None:
