@@ -120,6 +120,16 @@ AFTER_TRAINING = {
         noisy(200, 5),
     ),
     "batches of one": ("noisy_gradients", ARRAYS + train(sgd(0.03), 3, 1), noisy(1000, 20)),
+    "a tiny rate": (
+        "learning_rate_too_low",
+        ARRAYS + deep(1, dense(16, "relu")) + train(sgd(1e-6), 10),
+        smooth(),
+    ),
+    "a huge rate": (
+        "learning_rate_too_high",
+        ARRAYS + deep(2, dense(32, "relu")) + train("{adam: {learning_rate: 0.3}}", 20),
+        smooth(),
+    ),
     "slow averages": (
         "stale_batch_norm",
         DIGITS
@@ -127,4 +137,18 @@ AFTER_TRAINING = {
         + train(ADAM, 5),
         None,
     ),
+}
+
+# What a reader of each remedy's comment would write, where no key of the remedy does the job.
+NORMALISED = "dense: 32, batch_norm, "
+CHRONO = "{units: 16, unit_forget_bias: false, bias_initializer: {chrono: {steps: 200}}}"
+MODEL_AS_ADVISED = {
+    "20 sigmoid layers": ("`batch_norm`", deep(20, NORMALISED + "sigmoid")),
+    "a plain RNN on 200 steps": ("steps: 200", f"model: [lstm: {CHRONO}]\n"),
+    "a negative bias": ("`batch_norm`", deep(1, NORMALISED + "relu")),
+    "a symmetric start": ("default initializers", deep(2, dense(8, "tanh"))),
+    "zero weights": ("default initializers", deep(3, dense(16, "tanh"))),
+    "one unit": ("wider", deep(1, dense(16, "tanh"))),
+    "few rows": ("`dropout`", deep(2, dense(128, "relu") + ", dropout: {keep_prob: 0.5}")),
+    "slow averages": ("`batch_norm`", "model: [dense: 32, relu, batch_norm]\n"),
 }

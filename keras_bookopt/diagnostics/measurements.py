@@ -16,7 +16,7 @@ from ..objective.surface import Surface, count_rows, norm, rows_between
 from . import lanczos, layer_statistics, optimizer_settings, scores
 from .layer_statistics import InactiveUnits, LayerGradient
 from .optimizer_settings import OptimizerSettings
-from .scores import Score
+from .scores import NEARLY_PERFECT, Score
 from .trials import FULL_TRIAL_STEPS, RateSearch, TrialTrainer
 
 MAX_ROWS = 4096
@@ -31,9 +31,6 @@ _HESSIAN_WORK = 1 << 35
 _TRIAL_WORK = 1 << 33
 
 _POINTS_ON_A_LINE = 13
-
-# A model with this much `improvement` has too little left to gain from another learning rate.
-_NEARLY_PERFECT = 0.9
 
 
 class LossProfile(NamedTuple):
@@ -186,7 +183,7 @@ def measure(
         batches = _within(8 * _SAMPLE_WORK // (row_cost * batch_size), 8, 256)
         measured.noise = _gradient_noise(measured, surface, training_rows, sample, w, batches)
 
-    if measured.improvement < _NEARLY_PERFECT:
+    if not measured.improvement > NEARLY_PERFECT:
         accumulated = getattr(model.optimizer, "gradient_accumulation_steps", None) or 1
         size = min(batch_size * accumulated, measured.rows)
         steps = _within(_TRIAL_WORK // (row_cost * size), 30, FULL_TRIAL_STEPS)
@@ -291,8 +288,8 @@ def _measure_along_gradient(
     rates = np.geomspace(min(notable_rates) / 30, max(notable_rates) * 4, _POINTS_ON_A_LINE)
     measured.along_gradient = _profile(surface, batch, w, -g.astype(np.float64), rates)
     if rate:
-        # An adaptive method's first step changes every weight by the learning rate.
-        step = np.sign(g) if adaptive else g
+        # An adaptive method's first step has the same length in every weight.
+        step = measured.optimizer.step_scale * np.sign(g) if adaptive else g
         measured.loss_after_step = surface.at(w - rate * step, batch)[0]
 
 
@@ -313,7 +310,9 @@ def _gradient_noise(
     # The mean of a few batches has noise of its own, which also limits how small it can be known.
     noise_in_mean = variance.sum() / count
     squared_mean = max(norm(total / count) ** 2 - noise_in_mean, noise_in_mean / 4)
-    effective_rate = (optimizer.learning_rate or 0) / (1 - optimizer.momentum)
+    effective_rate = (
+        (optimizer.learning_rate or 0) * optimizer.step_scale / (1 - optimizer.momentum)
+    )
     added_loss = effective_rate * (np.sqrt(variance) if optimizer.adaptive else variance).sum() / 4
     # Adam's step on a gradient far above those that it has seen is about 3 times its rate.
     step = 3 * np.sign(largest) if optimizer.adaptive else largest
@@ -329,9 +328,7 @@ def _search_rates(
     measured: Measurements, trainer: TrialTrainer, initial_weights: Sequence[Any]
 ) -> list[RateSearch]:
     """A rate that is too high may have done lasting harm, which only a fresh start reveals."""
-    score = measured.training
-    good_loss = score.constant_loss - _NEARLY_PERFECT * abs(score.constant_loss - score.least_loss)
-    searches = [trainer.search(None, good_loss)]
+    searches = [trainer.search(None, measured.training)]
     if measured.optimizer.steps_taken and measured.from_initial_weights is not None:
-        searches.append(trainer.search(initial_weights, good_loss))
+        searches.append(trainer.search(initial_weights, measured.training))
     return searches

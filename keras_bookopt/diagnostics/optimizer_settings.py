@@ -31,6 +31,8 @@ class OptimizerSettings(NamedTuple):
             second-order or the weights are divided among several optimizers.
         momentum: The momentum that lengthens a step by `1 / (1 - momentum)`, or 0.
         adaptive: Whether a step is scaled by the size of earlier gradients, as Adam's is.
+        step_scale: The length of an adaptive step as a share of the learning rate. That is 1 for
+            most methods, but about 0.001 for Adadelta.
         clips: Whether gradients are clipped.
         steps_taken: How many updates the optimizer has made.
     """
@@ -38,6 +40,7 @@ class OptimizerSettings(NamedTuple):
     learning_rate: float | None
     momentum: float
     adaptive: bool
+    step_scale: float
     clips: bool
     steps_taken: int
 
@@ -62,20 +65,29 @@ def settings_of(model: keras.Model) -> OptimizerSettings:
     steps_taken = max((int(np.asarray(inner.iterations)) for inner in updating), default=0)
     in_use = list(dict.fromkeys(optimizer_of_each_weight(model)))
     if len(in_use) != 1:
-        return OptimizerSettings(None, 0.0, False, False, steps_taken)
+        return OptimizerSettings(None, 0.0, False, 1.0, False, steps_taken)
     (optimizer,) = in_use
     momentum = getattr(optimizer, "momentum", 0.0)
     if callable(momentum):
         momentum = momentum(optimizer.iterations)
     if isinstance(optimizer, optimizers.AveragedMomentum):
         momentum = 0.0
+    adaptive = not isinstance(optimizer, _NOT_ADAPTIVE)
     return OptimizerSettings(
         learning_rate=float(np.asarray(optimizer.learning_rate)),
         momentum=float(momentum),
-        adaptive=not isinstance(optimizer, _NOT_ADAPTIVE),
+        adaptive=adaptive,
+        step_scale=min(_first_step(optimizer), 1.0) if adaptive else 1.0,
         clips=bool(optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue),
         steps_taken=steps_taken,
     )
+
+
+def _first_step(optimizer: keras.Optimizer) -> float:
+    """Returns how far a copy moves a weight, at a learning rate of 1 and a gradient of 1."""
+    weight = keras.Variable(np.ones(1), dtype="float32", name="weight")
+    fresh_copy(optimizer).apply([keras.ops.ones((1,), "float32")], [weight])
+    return abs(weight.numpy().item() - 1)
 
 
 def schedule_of(optimizer: keras.Optimizer) -> Any:
@@ -107,14 +119,11 @@ def fresh_copy(optimizer: keras.Optimizer) -> keras.Optimizer:
         "use_ema": False,
     }
 
-    def rebuilt_as(cls: Any) -> keras.Optimizer:
-        return cls.from_config(cls.get_config(optimizer) | changes)
-
     for cls in type(optimizer).__mro__:
         # A subclass whose constructor does not take its own config is copied as its parent.
         if issubclass(cls, keras.Optimizer):
             try:
-                return rebuilt_as(cls)
+                return cls.from_config(cls.get_config(optimizer) | changes)
             except (TypeError, ValueError):
                 continue
     raise ValueError(f"{type(optimizer).__name__} can't be rebuilt from its `get_config()`.")

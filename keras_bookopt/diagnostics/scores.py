@@ -11,6 +11,9 @@ from ..backend.scopes import VariableScope
 from ..compat.models import call_model, compute_loss
 from .layer_statistics import BATCH_NORMS, intercepting, leaf_layers
 
+NEARLY_PERFECT = 0.99
+"""With this much `Score.improvement`, a model has nothing to gain from another learning rate."""
+
 
 class Score(NamedTuple):
     """How well a model predicts some rows.
@@ -37,12 +40,16 @@ class Score(NamedTuple):
             return 1.0 if loss <= self.constant_loss else -np.inf
         return (self.constant_loss - loss) / room
 
+    def with_better_constant(self, *constant_losses: float) -> "Score":
+        """Returns the score against the best of several constants, its own included."""
+        return self._replace(constant_loss=min(self.constant_loss, *constant_losses))
+
 
 def evaluate(model: keras.Model, batch: Any, batch_statistics: bool) -> tuple[Tensor, Tensor, Any]:
     """Returns the loss, the loss of the mean prediction, and the predictions.
 
-    Call it inside a `VariableScope`. With `batch_statistics`, batch norm normalises by the
-    statistics of these rows instead of by its moving ones.
+    Call it inside a `VariableScope` that holds the weights. With `batch_statistics`, batch norm
+    normalises by the statistics of these rows instead of by its moving ones.
     """
 
     def call_in_training(layer: keras.Layer, call: Any, *args: Any, **kwargs: Any) -> Any:
@@ -67,7 +74,8 @@ def evaluate(model: keras.Model, batch: Any, batch_statistics: bool) -> tuple[Te
 def score(model: keras.Model, batch: Any, batch_statistics: bool = False) -> Score:
     """Scores the model on a batch, and changes none of its variables."""
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
-    with VariableScope():
+    # Keras's regularizers find a weight's value only if the scope holds it.
+    with VariableScope([(variable, variable.value) for variable in model.variables]):
         loss, constant_loss, prediction = evaluate(model, batch, batch_statistics)
         least_loss = 0.0
         if ops.is_tensor(y) and ops.is_tensor(prediction) and y.shape == prediction.shape:

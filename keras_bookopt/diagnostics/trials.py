@@ -15,6 +15,7 @@ from ..backend.types import Logs, LoopSpec
 from ..objective import ModelObjective
 from ..objective.surface import count_rows, rows_between
 from . import optimizer_settings, scores
+from .scores import NEARLY_PERFECT, Score
 
 FULL_TRIAL_STEPS = 300
 """The length of a trial, unless the model is too large for that."""
@@ -34,12 +35,14 @@ class Trial(NamedTuple):
     Attributes:
         learning_rate: The rate that it used. Of several optimizers, the highest.
         loss: The loss on rows that it trained on.
+        constant_loss: The loss of predicting its mean output for all of those rows.
         held_out_loss: The loss on rows that it did not train on.
-        held_out_constant_loss: The loss of predicting its mean output for all of those rows.
+        held_out_constant_loss: The loss of predicting its mean output for all of those.
     """
 
     learning_rate: float
     loss: float
+    constant_loss: float
     held_out_loss: float
     held_out_constant_loss: float
 
@@ -117,7 +120,7 @@ class TrialTrainer:
         )
 
     def _copy_optimizers(self) -> None:
-        """Sets each copy's `_positions` among the weights, and its rate's share of the highest."""
+        """Copies each optimizer, and notes its weights and its rate relative to the highest."""
         assigned = optimizer_settings.optimizer_of_each_weight(self._model)
         self._has_own_rate = bool(assigned)
         if not assigned:
@@ -172,16 +175,16 @@ class TrialTrainer:
 
     def _measure(self) -> list[float]:
         values = self._values()
-        loss = self._compiled_losses(values, self._scored)[0]
+        trained_on = self._compiled_losses(values, self._scored)
         held_out = self._compiled_losses(values, self._held_out)
-        return [np.asarray(value, float).item() for value in (loss, *held_out)]
+        return [np.asarray(value, float).item() for value in (*trained_on, *held_out)]
 
     def _trial(self, learning_rate: float, weights: Sequence[np.ndarray] | None) -> Trial:
         for variable, value in zip(self._variables, self._start, strict=True):
             variable.assign(value)
         for variable, value in zip(self._weights, weights or (), strict=False):
             variable.assign(value)
-        diverged = Trial(learning_rate, math.inf, math.inf, math.inf)
+        diverged = Trial(learning_rate, math.inf, math.inf, math.inf, math.inf)
         measured = []
         for part in range(_PARTS):
             warm_up = min((part + 1) / _WARM_UP_PARTS, 1) if self._warms_up else 1
@@ -197,38 +200,41 @@ class TrialTrainer:
             return diverged
         return Trial(learning_rate, *np.median(measured, axis=0).tolist())
 
-    def search(self, initial_weights: Sequence[np.ndarray] | None, good_loss: float) -> RateSearch:
-        """Tries the optimizer's own rate, and then powers of ten.
+    def search(self, initial_weights: Sequence[np.ndarray] | None, score: Score) -> RateSearch:
+        """Tries the optimizer's own rate, and then the powers of ten that might do far better.
 
         Args:
             initial_weights: The trainable weights to start from, or None for the present ones.
-            good_loss: If the optimizer's own rate gets below this loss, no other is tried.
+            score: The model's own, which gives the scale of its losses.
         """
-        own = self._trial(self._own_rate, initial_weights) if self._has_own_rate else None
+        own, improvement, highest_rate = None, 0.0, math.inf
+        if self._has_own_rate:
+            own = self._trial(self._own_rate, initial_weights)
+            improvement = score.with_better_constant(own.constant_loss).improvement(own.loss)
+            if improvement > 0.5:
+                highest_rate = own.learning_rate
         trials = [] if own is None else [own]
-        if own is None or own.loss > good_loss:
-            trials += self._powers_of_ten(own, initial_weights)
+        if not improvement > NEARLY_PERFECT:
+            trials += self._powers_of_ten(initial_weights, highest_rate, own)
         return RateSearch(initial_weights is not None, self._steps, own, sorted(trials))
 
     def _powers_of_ten(
-        self, own: Trial | None, weights: Sequence[np.ndarray] | None
+        self, weights: Sequence[np.ndarray] | None, highest_rate: float, own: Trial | None
     ) -> list[Trial]:
-        """Goes up from a low rate until a trial diverges, and down while lower is better."""
-        trials: list[Trial] = []
-        for exponent in range(_FIRST_EXPONENT, _HIGHEST_EXPONENT + 1):
-            if own is not None and math.isclose(10.0**exponent, own.learning_rate, rel_tol=1e-6):
-                trials.append(own)
-            else:
-                trials.append(self._trial(10.0**exponent, weights))
-            if trials[-1].loss == math.inf:
+        """Goes up from a low rate until a trial diverges, and then down while lower is better."""
+        trials = [self._trial(10.0**_FIRST_EXPONENT, weights)]
+        for exponent in range(_FIRST_EXPONENT + 1, _HIGHEST_EXPONENT + 1):
+            if trials[-1].loss == math.inf or 10.0**exponent > highest_rate / 2:
                 break
+            trials.append(self._trial(10.0**exponent, weights))
         for exponent in range(_FIRST_EXPONENT - 1, _LOWEST_EXPONENT - 1, -1):
-            if any(trial.loss < trials[0].loss for trial in trials[1:]):
+            lowest, *others = trials
+            if own is not None and own.learning_rate > lowest.learning_rate:
+                others.append(own)
+            if lowest.loss < math.inf and any(other.loss <= lowest.loss for other in others):
                 break
             trials.insert(0, self._trial(10.0**exponent, weights))
-            if trials[1].loss < math.inf and trials[0].loss >= trials[1].loss:
-                break
-        return [trial for trial in trials if trial is not own]
+        return trials
 
 
 def _copy_of(variable: keras.Variable) -> keras.Variable:

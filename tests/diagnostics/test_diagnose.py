@@ -22,10 +22,17 @@ def test_a_planted_fault_is_found_and_its_remedy_helps(tmp_path, fault):
     recipe = write(tmp_path, text)
     run = bookopt.train(recipe, tmp_path / "faulty", verbose=False)
     report = bookopt.diagnose(recipe if fault in planted.BEFORE_TRAINING else run)
-    assert [finding.kind for finding in report.findings][:1] == [kind], report.summary()
+    findings = report.findings
+    if kind == "noisy_gradients":
+        # A lower rate cures the noise as well as a larger batch does, and is named first.
+        findings = [finding for finding in findings if finding.kind != "learning_rate_too_high"]
+    assert [finding.kind for finding in findings][:1] == [kind], report.summary()
     if kind == "vanishing_gradients":
         assert report.measurements.gg**0.5 > 0.05
-    remedy = write(tmp_path, f"extends: recipe.yaml\n{report.findings[0].remedy}", "remedy.yaml")
+    advice = findings[0].remedy
+    words, model = planted.MODEL_AS_ADVISED.get(fault, ("", ""))
+    assert words in advice.replace("\n# ", " ")
+    remedy = write(tmp_path, f"extends: recipe.yaml\n{advice}\n{model}", "remedy.yaml")
     mended = bookopt.train(remedy, tmp_path / "mended", verbose=False)
     assert mended.status != "diverged"
     assert run.status == "diverged" or mended.metrics["val_loss"] < 0.85 * run.metrics["val_loss"]
@@ -171,3 +178,5 @@ def test_remedies_are_recipes_for_wrappers_and_several_phases(tmp_path):
     for finding in findings:
         remedy = write(tmp_path, f"extends: recipe.yaml\n{finding.remedy}", "remedy.yaml")
         assert "Phase 2: lbfgs" in bookopt.check(remedy)
+    remedies = {finding.kind: finding.remedy for finding in findings}
+    assert "into phase 1 of `train`" in remedies["ill_conditioning"]

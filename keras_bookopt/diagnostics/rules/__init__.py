@@ -3,7 +3,7 @@
 from ..findings import Finding
 from ..measurements import Measurements
 from ..remedies import RemedyWriter
-from . import curvature, layers, learning
+from . import curvature, layers, learning, sampling
 
 # Causes come before their symptoms.
 _EXPLANATIONS = (
@@ -16,7 +16,7 @@ _EXPLANATIONS = (
     layers.vanishing_gradients,
     curvature.stationary_point,
     learning.learning_rate_too_low,
-    learning.overfitting,
+    sampling.overfitting,
 )
 
 
@@ -27,5 +27,5 @@ def apply_rules(measured: Measurements, remedies: RemedyWriter) -> list[Finding]
     found = [rule(measured, remedies) for rule in _EXPLANATIONS]
     if not any(found):
         found.append(learning.not_learning(measured, remedies))
-    found.append(learning.noisy_gradients(measured, remedies))
+    found.append(sampling.noisy_gradients(measured, remedies))
     return [finding for finding in found if finding is not None]

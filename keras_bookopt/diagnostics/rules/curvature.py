@@ -9,9 +9,14 @@ from ..findings import Finding
 from ..measurements import Measurements
 from ..remedies import RemedyWriter, one_digit
 
-# Inputs count as unscaled above this `Measurements.input_scale`.
-_UNSCALED = 30
 _STANDARDISE = {"data": {"scale": True}}
+
+
+def about_unscaled_inputs(measured: Measurements) -> str:
+    """Returns a sentence to append to a message if the inputs are far from standardised."""
+    if measured.input_scale <= 30:
+        return ""
+    return f" The inputs are not standardised: one is {measured.input_scale:,.0f} times too large."
 
 
 def cliff(measured: Measurements, remedies: RemedyWriter) -> Finding | None:
@@ -62,15 +67,12 @@ def ill_conditioning(measured: Measurements, remedies: RemedyWriter) -> Finding 
     evidence = {"gg": measured.gg, "gHg": measured.ghg, "lowest": lowest, "highest": highest}
     # Equation 8.10: a plain step raises the loss once this ratio exceeds 1.
     ratio = rate * measured.ghg / 2 / measured.gg
-    unscaled, about_inputs = measured.input_scale > _UNSCALED, ""
-    if unscaled:
-        about_inputs = (
-            f" The inputs are not standardised: one is {measured.input_scale:,.0f} times too large."
-        )
+    about_inputs = about_unscaled_inputs(measured)
+    unscaled = bool(about_inputs)
 
     if _step_overshoots(measured, ratio):
         if measured.optimizer.adaptive:
-            step, safe_rate = f"A step of {rate:g} in each weight", rate / 30
+            step, safe_rate = f"At {rate:g}, the first step", rate / 30
         else:
             step = f"learning_rate * g'Hg / 2 is {ratio:.2g} times g'g (equation 8.10), so a step"
             safe_rate = 0.5 / max(highest, measured.ghg / measured.gg)

@@ -7,6 +7,7 @@ from ..findings import Finding
 from ..measurements import Measurements
 from ..remedies import RemedyWriter, one_digit
 from ..trials import FULL_TRIAL_STEPS, RateSearch, Trial
+from .curvature import about_unscaled_inputs
 
 # A change of the loss matters once it is this share of a constant prediction's loss.
 _NOTABLE = 0.05
@@ -27,27 +28,36 @@ def _best_trial(measured: Measurements, search: RateSearch) -> Trial | None:
     return min(learning, key=lambda trial: trial.held_out_loss, default=None)
 
 
-def _is_far_below(measured: Measurements, loss: float, other: float) -> bool:
-    """Returns whether `loss` is at most half of `other`, or learns where `other` does not."""
-    gain, other_gain = map(measured.training.improvement, (loss, other))
-    halves_the_loss = 1 - gain < (1 - other_gain) / 2
-    return gain - other_gain > _NOTABLE and (halves_the_loss or other_gain < _NOTABLE)
+def _gain(measured: Measurements, search: RateSearch, loss: float) -> float:
+    """Returns the improvement of a loss on the best constant that the search has seen."""
+    if measured.loss_ignores_predictions:
+        return measured.training.improvement(loss)
+    constant_losses = [trial.constant_loss for trial in search.trials]
+    return measured.training.with_better_constant(*constant_losses).improvement(loss)
+
+
+def _is_far_better(gain: float, other_gain: float) -> bool:
+    """Compares two improvements. The smaller their gap, the larger the factor that it needs."""
+    gap, remaining, other_remaining = gain - other_gain, 1 - gain, 1 - other_gain
+    if gap > _NOTABLE:
+        return other_gain < _NOTABLE or remaining < other_remaining / 2
+    return gap > 0.01 and remaining < other_remaining / 4
+
+
+def _describe(search: RateSearch) -> str:
+    start = "initial" if search.from_initial_weights else "present"
+    return f"{search.steps} trial steps from the {start} weights"
 
 
 def _rate_finding(
-    direction: str,
-    measured: Measurements,
-    remedies: RemedyWriter,
-    search: RateSearch,
-    own: Trial,
-    best: Trial,
+    measured: Measurements, remedies: RemedyWriter, search: RateSearch, own: Trial, best: Trial
 ) -> Finding:
-    start = "initial" if search.from_initial_weights else "present"
+    direction = "low" if best.learning_rate > own.learning_rate else "high"
     outcome = "diverge" if own.loss == math.inf else f"end at a loss of {own.loss:.3g}"
     message = (
-        f"The learning rate of {own.learning_rate:.3g} is too {direction}. From the {start} "
-        f"weights, {search.steps} trial steps at that rate {outcome}, but at "
-        f"{best.learning_rate:g} they reach {best.loss:.3g}. {_about_constant(measured)}"
+        f"The learning rate of {own.learning_rate:.3g} is too {direction}. At that rate, "
+        f"{_describe(search)} {outcome}, but at {best.learning_rate:g} they reach "
+        f"{best.loss:.3g}. {_about_constant(measured)}{about_unscaled_inputs(measured)}"
     )
     advice = "Raise the learning rate." if direction == "low" else "Lower the learning rate."
     rate = one_digit(best.learning_rate)
@@ -78,15 +88,14 @@ def _rival(measured: Measurements) -> str:
 
 
 def learning_rate_too_high(measured: Measurements, remedies: RemedyWriter) -> Finding | None:
-    """Reports that a short trial at a lower rate does far better than the model has done."""
+    """Reports that a trial at a lower rate does far better than the model and its own rate."""
     for search in reversed(measured.rate_searches):
         own, best = search.own, _best_trial(measured, search)
         if own is None or best is None or best.learning_rate > own.learning_rate / 2.5:
             continue
-        if _is_far_below(measured, best.loss, own.loss) and _is_far_below(
-            measured, best.loss, measured.inference_loss
-        ):
-            return _rate_finding("high", measured, remedies, search, own, best)
+        to_beat = _gain(measured, search, min(own.loss, measured.inference_loss))
+        if _is_far_better(_gain(measured, search, best.loss), to_beat):
+            return _rate_finding(measured, remedies, search, own, best)
     return None
 
 
@@ -96,84 +105,96 @@ def learning_rate_too_low(measured: Measurements, remedies: RemedyWriter) -> Fin
         own, best = search.own, _best_trial(measured, search)
         if own is None or best is None or best.learning_rate < 50 * own.learning_rate:
             continue
-        gain, own_gain = map(measured.training.improvement, (best.loss, own.loss))
-        if own_gain < gain / 4 and _is_far_below(measured, best.loss, measured.inference_loss):
-            return _rate_finding("low", measured, remedies, search, own, best)
+        gain, own_gain, present_gain = (
+            _gain(measured, search, loss) for loss in (best.loss, own.loss, measured.inference_loss)
+        )
+        if own_gain < gain / 4 and _is_far_better(gain, present_gain):
+            return _rate_finding(measured, remedies, search, own, best)
     return None
 
 
 def not_learning(measured: Measurements, remedies: RemedyWriter) -> Finding | None:
     """Says what is known about a model that does not learn, when no other rule explains it."""
-    steps_taken, validation = measured.optimizer.steps_taken, measured.validation
     if measured.improvement > _NOTABLE:
-        if validation is None or validation.improvement(validation.loss) > 0 or not steps_taken:
-            return None
-        facts = (
-            f"On validation rows the model's loss is {validation.loss:.3g}, no better than "
-            f"{validation.constant_loss:.3g} for {_rival(measured)}."
-        )
-    else:
-        facts = _about_constant(measured)
-    evidence = {
-        "loss": measured.inference_loss,
-        "constant_loss": measured.training.constant_loss,
-        "steps_taken": steps_taken,
-    }
-    if steps_taken:
-        facts += f" It has taken {count_of(steps_taken, 'step')}."
-
-    def finding(explanation: str, remedy: str) -> Finding:
-        return Finding("not_learning", f"{facts} {explanation}", remedy, evidence)
-
-    if measured.improvement > _NOTABLE:
-        advice = (
-            "Check that the inputs bear on the targets, and that the validation rows are prepared "
-            "as the training rows are. Stop early, so as not to memorise noise."
-        )
-        return finding(
-            "What it has learnt holds only for the training rows.",
-            remedies.write(advice, train={"early_stopping": True}),
-        )
-
+        return _only_memorises(measured, remedies)
     for search in measured.rate_searches:
-        own, best = search.own, _best_trial(measured, search)
-        if best is None:
-            continue
-        start = "initial" if search.from_initial_weights else "present"
-        trial = f"{search.steps} trial steps from the {start} weights"
-        if own is None:
-            explanation = f"Adam does learn: {trial} reach {best.loss:.3g}."
-            adam = {"optimizer": {"adam": {"learning_rate": best.learning_rate}}}
-            remedy = remedies.write("Train for longer, or start with Adam.", train=adam)
-        elif _trial_learns(measured, search, own) and not search.from_initial_weights:
-            explanation = f"That is too few: {trial} reach {own.loss:.3g}."
-            remedy = remedies.write("Train for more epochs.")
-        elif _trial_learns(measured, search, own):
-            explanation = f"Training has lost its way, since {trial} reach {own.loss:.3g}."
-            remedy = remedies.write(
-                "Keep the best epoch. If the rows are sorted, shuffle them.",
-                train={"early_stopping": True},
-            )
-        else:
-            direction = "low" if best.learning_rate > own.learning_rate else "high"
-            return _rate_finding(direction, measured, remedies, search, own, best)
-        # A model that has not been trained is sound if a trial shows that it can learn.
-        return finding(explanation, remedy) if steps_taken else None
-
+        if (best := _best_trial(measured, search)) is not None:
+            return _could_learn(measured, remedies, search, best)
     search = measured.rate_searches[0]
-    if not steps_taken and search.steps < FULL_TRIAL_STEPS:
+    if not measured.optimizer.steps_taken and search.steps < FULL_TRIAL_STEPS:
         return None
     explanation = (
         f"No trial of {search.steps} steps did clearly better on rows that it had not seen, at "
         f"learning rates from {search.trials[0].learning_rate:.3g} to "
         f"{search.trials[-1].learning_rate:.3g}. The inputs may carry little or no signal, this "
         "model may be unable to use it, or it may need many more steps."
+        f"{about_unscaled_inputs(measured)}"
     )
-    advice = (
+    remedy = remedies.write(
         "Check that each row's inputs and target belong together, and that the output layer suits "
         "the targets and the loss. Then try more informative inputs, a larger model or more epochs."
     )
-    return finding(explanation, remedies.write(advice))
+    return _not_learning_finding(measured, explanation, remedy)
+
+
+def _not_learning_finding(measured: Measurements, explanation: str, remedy: str) -> Finding:
+    steps_taken = measured.optimizer.steps_taken
+    message = (
+        f"{_about_constant(measured)} It has taken {count_of(steps_taken, 'step')}. {explanation}"
+    )
+    evidence = {
+        "loss": measured.inference_loss,
+        "constant_loss": measured.training.constant_loss,
+        "steps_taken": steps_taken,
+    }
+    return Finding("not_learning", message, remedy, evidence)
+
+
+def _only_memorises(measured: Measurements, remedies: RemedyWriter) -> Finding | None:
+    """Reports a trained model that beats a constant on its training rows only."""
+    validation = measured.validation
+    if validation is None or not measured.optimizer.steps_taken:
+        return None
+    if validation.improvement(validation.loss) > 0:
+        return None
+    explanation = (
+        f"But on validation rows its loss is {validation.loss:.3g}, against "
+        f"{validation.constant_loss:.3g}, so what it has learnt holds only for the training rows."
+    )
+    remedy = remedies.write(
+        "Check that the inputs bear on the targets, and that the validation rows are prepared as "
+        "the training rows are. Stop early, so as not to memorise noise.",
+        train={"early_stopping": True},
+    )
+    return _not_learning_finding(measured, explanation, remedy)
+
+
+def _could_learn(
+    measured: Measurements, remedies: RemedyWriter, search: RateSearch, best: Trial
+) -> Finding | None:
+    """Explains why the model has not learnt, although the trial `best` has."""
+    own = search.own
+    if own is not None and not _trial_learns(measured, search, own):
+        return _rate_finding(measured, remedies, search, own, best)
+    if not measured.optimizer.steps_taken:
+        return None
+    if own is None:
+        explanation = f"With Adam, {_describe(search)} reach {best.loss:.3g}."
+        adam = {"optimizer": {"adam": {"learning_rate": best.learning_rate}}}
+        remedy = remedies.write("Train for longer, or start with Adam.", train=adam)
+    elif search.from_initial_weights:
+        explanation = f"Training has gone wrong, since {_describe(search)} reach {own.loss:.3g}."
+        remedy = remedies.write(
+            "Keep the best epoch. If the rows are sorted, shuffle them.",
+            train={"early_stopping": True},
+        )
+    else:
+        explanation = f"It can still learn: {_describe(search)} reach {own.loss:.3g}."
+        remedy = remedies.write(
+            "Train for more epochs. If the rows are sorted, shuffle them, and if a schedule has "
+            "ended, lengthen it."
+        )
+    return _not_learning_finding(measured, explanation, remedy)
 
 
 def untrained_verdict(measured: Measurements) -> str:
@@ -192,56 +213,3 @@ def untrained_verdict(measured: Measurements) -> str:
         f"No fault was found. {search.steps} trial steps{stand_in} take the loss from "
         f"{measured.inference_loss:.3g} to {trial.loss:.3g}."
     )
-
-
-def overfitting(measured: Measurements, remedies: RemedyWriter) -> Finding | None:
-    """Reports a model that does far better on its training rows than on validation rows."""
-    training, validation = measured.training, measured.validation
-    if validation is None or measured.improvement < 0.2:
-        return None
-    gap = validation.loss - training.loss
-    if not (validation.loss > 1.5 * training.loss and gap > 0.25 * abs(training.constant_loss)):
-        return None
-    message = (
-        f"The loss is {training.loss:.3g} on training rows but {validation.loss:.3g} on "
-        "validation rows."
-    )
-    evidence = {"loss": training.loss, "val_loss": validation.loss}
-    if training.error_rate is not None and validation.error_rate is not None:
-        # Growing confidence raises the validation loss even while its error rate holds steady.
-        if validation.error_rate - training.error_rate < 0.08:
-            return None
-        message += (
-            f" The error rates are {training.error_rate:.1%} and {validation.error_rate:.1%}."
-        )
-        evidence |= {"error_rate": training.error_rate, "val_error_rate": validation.error_rate}
-    remedy = remedies.write(
-        "Keep the best epoch, and add `dropout` after each hidden layer's activation.",
-        train={"early_stopping": True},
-    )
-    return Finding("overfitting", message, remedy, evidence)
-
-
-def noisy_gradients(measured: Measurements, remedies: RemedyWriter) -> Finding | None:
-    """Reports batches so small that their noise keeps the loss up."""
-    noise, batch_size = measured.noise, measured.batch_size
-    if noise is None or noise.critical_batch_size < 8 * batch_size:
-        return None
-    tolerated = max(0.2 * abs(measured.loss), _NOTABLE * abs(measured.training.constant_loss))
-    if measured.optimizer.adaptive:
-        # The estimate of the added loss is rougher for an adaptive method.
-        tolerated *= 3
-    if noise.added_loss < tolerated:
-        return None
-    message = (
-        f"With batches of {batch_size}, the gradient's variance is "
-        f"{noise.critical_batch_size / batch_size:,.0f} times its squared mean. The two are equal "
-        f"at about {noise.critical_batch_size:,.0f} rows. At this learning rate the noise adds "
-        f"about {noise.added_loss:.2g} to a loss of {measured.loss:.3g}."
-    )
-    larger = 2 ** round(math.log2(min(noise.critical_batch_size, 32 * batch_size)))
-    remedy = remedies.write(
-        "Use larger batches, or let the learning rate decay.", train={"batch_size": larger}
-    )
-    evidence = {"batch_needed": noise.critical_batch_size, "floor": noise.added_loss}
-    return Finding("noisy_gradients", message, remedy, evidence)
