@@ -53,6 +53,7 @@ class RateSearch(NamedTuple):
     Attributes:
         from_initial_weights: Whether they started again, instead of from the present weights.
         steps: The length of each.
+        start_loss: The loss before their first step.
         own: The trial at the optimizer's own rate. None for a second-order optimizer, which has
             no rate, and for which the trials use Adam.
         trials: All the trials, by rising learning rate.
@@ -60,6 +61,7 @@ class RateSearch(NamedTuple):
 
     from_initial_weights: bool
     steps: int
+    start_loss: float
     own: Trial | None
     trials: list[Trial]
 
@@ -179,11 +181,14 @@ class TrialTrainer:
         held_out = self._compiled_losses(values, self._held_out)
         return [np.asarray(value, float).item() for value in (*trained_on, *held_out)]
 
-    def _trial(self, learning_rate: float, weights: Sequence[np.ndarray] | None) -> Trial:
+    def _reset(self, weights: Sequence[np.ndarray] | None) -> None:
         for variable, value in zip(self._variables, self._start, strict=True):
             variable.assign(value)
         for variable, value in zip(self._weights, weights or (), strict=False):
             variable.assign(value)
+
+    def _trial(self, learning_rate: float, weights: Sequence[np.ndarray] | None) -> Trial:
+        self._reset(weights)
         diverged = Trial(learning_rate, math.inf, math.inf, math.inf, math.inf)
         measured = []
         for part in range(_PARTS):
@@ -207,16 +212,19 @@ class TrialTrainer:
             initial_weights: The trainable weights to start from, or None for the present ones.
             score: The model's own, which gives the scale of its losses.
         """
+        self._reset(initial_weights)
+        start_loss = self._measure()[0]
         own, improvement, highest_rate = None, 0.0, math.inf
         if self._has_own_rate:
             own = self._trial(self._own_rate, initial_weights)
             improvement = score.with_better_constant(own.constant_loss).improvement(own.loss)
-            if improvement > 0.5:
+            # A rate that halves both the constant's loss and the starting one is not far too low.
+            if 1 - improvement < min(1, 1 - score.improvement(start_loss)) / 2:
                 highest_rate = own.learning_rate
         trials = [] if own is None else [own]
         if not improvement > NEARLY_PERFECT:
             trials += self._powers_of_ten(initial_weights, highest_rate, own)
-        return RateSearch(initial_weights is not None, self._steps, own, sorted(trials))
+        return RateSearch(initial_weights is not None, self._steps, start_loss, own, sorted(trials))
 
     def _powers_of_ten(
         self, weights: Sequence[np.ndarray] | None, highest_rate: float, own: Trial | None

@@ -79,6 +79,16 @@ def test_a_trial_ends_where_gradient_descent_in_numpy_does():
     assert search.own.loss == pytest.approx(np.median(losses[-3:]), rel=1e-4)
 
 
+def test_a_tiny_rate_is_named_although_the_start_is_lucky():
+    x, _ = regression(400)
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(1, use_bias=False)])
+    model.set_weights([np.full((4, 1), 0.4)])
+    model.compile(OURS.SGD(1e-7), "mse")
+    assert kinds(bookopt.diagnose(model, x, x.sum(axis=1, keepdims=True))) == [
+        "learning_rate_too_low"
+    ]
+
+
 def test_inputs_without_signal_are_never_cleared():
     noise = planted.normal(1200, 5)
     x, y = noise[:, :4], noise[:, 4:]
@@ -93,6 +103,7 @@ def test_inputs_without_signal_are_never_cleared():
 def test_a_sound_model_is_told_that_it_has_taken_too_few_steps():
     x, y = regression(400)
     model = network(OURS.Adam())
+    model.layers[-1].kernel.assign(np.zeros((8, 1)))
     assert "300 trial steps take the loss" in bookopt.diagnose(model, x, y).summary()
     model.train_on_batch(x, y)
     (finding,) = bookopt.diagnose(model, x, y).findings

@@ -105,10 +105,12 @@ def learning_rate_too_low(measured: Measurements, remedies: RemedyWriter) -> Fin
         own, best = search.own, _best_trial(measured, search)
         if own is None or best is None or best.learning_rate < 50 * own.learning_rate:
             continue
-        gain, own_gain, present_gain = (
-            _gain(measured, search, loss) for loss in (best.loss, own.loss, measured.inference_loss)
-        )
-        if own_gain < gain / 4 and _is_far_better(gain, present_gain):
+        losses = (best.loss, own.loss, search.start_loss, measured.inference_loss)
+        gain, own_gain, start_gain, present_gain = (_gain(measured, search, x) for x in losses)
+        # Random weights may beat a constant by luck, which is no merit of the learning rate.
+        head_start = max(start_gain, 0)
+        hardly_moves = own_gain - head_start < (gain - head_start) / 4
+        if hardly_moves and _is_far_better(gain, present_gain):
             return _rate_finding(measured, remedies, search, own, best)
     return None
 
