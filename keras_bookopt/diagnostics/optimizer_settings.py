@@ -119,7 +119,8 @@ def fresh_copy(optimizer: keras.Optimizer) -> keras.Optimizer:
         "use_ema": False,
     }
 
-    for cls in type(optimizer).__mro__:
+    classes: tuple[Any, ...] = type(optimizer).__mro__
+    for cls in classes:
         # A subclass whose constructor does not take its own config is copied as its parent.
         if issubclass(cls, keras.Optimizer):
             try:
