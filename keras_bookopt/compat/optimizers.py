@@ -107,6 +107,11 @@ def updating_optimizers(optimizer: keras.Optimizer | None) -> list[keras.Optimiz
     return list(optimizer.optimizers) if isinstance(optimizer, several) else [optimizer]
 
 
+def optimizer_for(several: keras.Optimizer, weight: Any) -> keras.Optimizer:
+    """Returns the optimizer to which a `MultiOptimizer` hands a weight."""
+    return private(several, "_optimizer_map")(weight)
+
+
 def rate_setting(optimizer: keras.Optimizer) -> Any:
     """Returns the variable, schedule or function behind `optimizer.learning_rate`."""
     return private(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate")

@@ -6,8 +6,7 @@ import keras
 import numpy as np
 
 from .. import optimizers
-from ..compat.access import private
-from ..compat.optimizers import rate_setting, updating_optimizers
+from ..compat.optimizers import optimizer_for, rate_setting, updating_optimizers
 from ..optimizers.second_order.driver import SecondOrderOptimizer
 
 # The steps of these, and of their subclasses, are proportional to the gradient.
@@ -55,8 +54,7 @@ def optimizer_of_each_weight(model: keras.Model) -> list[keras.Optimizer]:
         return []
     if updating_optimizers(optimizer) == [optimizer]:
         return [optimizer for _ in model.trainable_weights]
-    choose = private(optimizer, "_optimizer_map")
-    return [choose(weight) for weight in model.trainable_weights]
+    return [optimizer_for(optimizer, weight) for weight in model.trainable_weights]
 
 
 def settings_of(model: keras.Model) -> OptimizerSettings:
