@@ -3,11 +3,10 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 import click
 
-from .library import library
+from .library import library, show
 
 _recipe = click.argument("recipe")
 _overrides = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
@@ -38,7 +37,7 @@ def train(recipe: str, overrides: tuple[str, ...], allow_code: bool, out: str | 
     """
     with library() as bookopt:
         run = bookopt.train(recipe, out, overrides, allow_code=allow_code)
-    click.echo(run.summary())
+    show(run.summary())
     sys.exit(1 if run.status == "diverged" else 0)
 
 
@@ -49,7 +48,7 @@ def train(recipe: str, overrides: tuple[str, ...], allow_code: bool, out: str | 
 def check(recipe: str, overrides: tuple[str, ...], allow_code: bool) -> None:
     """Check a recipe and describe its data and model, without training."""
     with library() as bookopt:
-        click.echo(bookopt.check(recipe, overrides, allow_code=allow_code))
+        show(bookopt.check(recipe, overrides, allow_code=allow_code))
 
 
 @main.command()
@@ -63,7 +62,7 @@ def verify(run: str, overrides: tuple[str, ...], allow_code: bool) -> None:
     """
     with library() as bookopt:
         verdict = bookopt.verify(run, overrides, allow_code=allow_code)
-    click.echo(verdict.summary())
+    show(verdict.summary())
     sys.exit(0 if verdict.identical else 1)
 
 
@@ -76,14 +75,34 @@ def verify(run: str, overrides: tuple[str, ...], allow_code: bool) -> None:
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="If no cell shows it.")
 @click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="If no cell shows it.")
 @_allow_code
-def predict(run: str, data: str, out: str, **options: Any) -> None:
+def predict(
+    run: str,
+    data: str,
+    out: str,
+    spread: bool,
+    sheet: str | None,
+    decimal: str | None,
+    date_order: str | None,
+    allow_code: bool,
+) -> None:
     """Predict new rows with a finished run.
 
     DATA is a table, an .npz, .npy or IDX file, a picture, or a folder of pictures.
     """
     with library() as bookopt:
-        predictions = bookopt.predict(run, data, out, **options)
-    click.echo(f"Wrote {len(predictions):,} predictions to {out}")
+        predictions = bookopt.predict(
+            run,
+            data,
+            out,
+            spread=spread,
+            sheet=sheet,
+            decimal=decimal,
+            date_order=date_order,
+            allow_code=allow_code,
+        )
+        from keras_bookopt.support.words import count_of
+
+    show(f"Wrote {count_of(len(predictions), 'prediction')} to {out}")
 
 
 @main.command()
@@ -98,7 +117,7 @@ def predict(run: str, data: str, out: str, **options: Any) -> None:
 def export(run: str, out: str | None, allow_code: bool) -> None:
     """Write a finished run's model in stock layers, with its preprocessing."""
     with library() as bookopt:
-        click.echo(bookopt.export(run, out, allow_code=allow_code).summary())
+        show(bookopt.export(run, out, allow_code=allow_code).summary())
 
 
 @main.command()
@@ -113,10 +132,12 @@ def diagnose(subject: str, overrides: tuple[str, ...], allow_code: bool, out: st
 
     A recipe is examined at its initial weights, and a run's folder at its saved ones.
     """
-    page = out or Path(subject if Path(subject, "run.json").exists() else "", "diagnosis.html")
     with library() as bookopt:
+        from keras_bookopt.commands.outputs import default_diagnosis
+
+        page = out or default_diagnosis(Path(subject))
         report = bookopt.diagnose(subject, out=page, overrides=overrides, allow_code=allow_code)
-    click.echo(f"{report.summary()}\n\nThe plots are in {page}")
+    show(f"{report.summary()}\n\nThe plots are in {page}")
 
 
 @main.command()
@@ -131,7 +152,7 @@ def sweep(recipe: str, overrides: tuple[str, ...], allow_code: bool, out: str | 
     """
     with library() as bookopt:
         result = bookopt.sweep(recipe, out, overrides, allow_code=allow_code)
-    click.echo(result.summary())
+    show(result.summary())
     sys.exit(0 if result.best else 1)
 
 
@@ -142,7 +163,7 @@ def self_check(distribute: str | None, optimizers: tuple[str, ...]) -> None:
     """Compare a few steps on this machine's GPU or TPU with the CPU."""
     with library() as bookopt:
         found = bookopt.self_check(distribute, optimizers)
-    click.echo(found.summary())
+    show(found.summary())
     sys.exit(0 if found.passed else 1)
 
 

@@ -1,4 +1,4 @@
-"""Imports the library without TensorFlow's start-up log."""
+"""Imports the library quietly, and turns its errors and warnings into plain lines."""
 
 import atexit
 import contextlib
@@ -14,7 +14,20 @@ import click
 
 
 class BadInput(click.ClickException):
+    """Ends the command with status 2."""
+
     exit_code = 2
+
+
+def _printable(text: object) -> str:
+    from keras_bookopt.support.words import printable
+
+    return printable(str(text))
+
+
+def show(text: str) -> None:
+    """Prints text that may hold the user's labels and names."""
+    click.echo(_printable(text))
 
 
 @contextlib.contextmanager
@@ -33,7 +46,7 @@ def _without_stderr() -> Iterator[None]:
 
 @contextlib.contextmanager
 def library() -> Iterator[Any]:
-    """The `keras_bookopt` module. Its complaints about input end the command with status 2."""
+    """Yields the `keras_bookopt` module. Its errors end the command with a message."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # The import makes millions of objects that live to the end, which the collector would walk.
     gc.disable()
@@ -43,13 +56,19 @@ def library() -> Iterator[Any]:
     gc.enable()
     atexit.register(gc.freeze)
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
-    warnings.formatwarning = lambda message, *place, **more: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *place, **more: f"Warning: {_printable(message)}\n"
+    # The summary of a run or a sweep says so already.
+    warnings.filterwarnings("ignore", r"\w+ diverged", RuntimeWarning)
     try:
         yield keras_bookopt
     except keras_bookopt.InputError as error:
-        raise BadInput(str(error)) from None
-    except (keras_bookopt.WriteError, keras_bookopt.WorkerError) as error:
-        raise click.ClickException(str(error)) from None
+        raise BadInput(_printable(error)) from None
+    except (
+        keras_bookopt.WriteError,
+        keras_bookopt.WorkerError,
+        keras_bookopt.UnsupportedVersionError,
+    ) as error:
+        raise click.ClickException(_printable(error)) from None
     except KeyboardInterrupt:
         click.echo("Interrupted. The same command goes on from the last checkpoint.", err=True)
         sys.exit(130)

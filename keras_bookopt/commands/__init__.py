@@ -1,1 +1,1 @@
-"""The run folder, and the commands that fill it."""
+"""The commands, such as `train` and `predict`, and the run folder that they share."""

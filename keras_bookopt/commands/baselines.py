@@ -1,6 +1,5 @@
 """A constant and a linear model, to show whether the network is worth having."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,77 +7,97 @@ import keras
 import numpy as np
 
 from ..data.dataset import Dataset
+from ..data.sources import Rows
 
 Baselines = dict[str, dict[str, float]]
 Predictor = Callable[[np.ndarray], np.ndarray]
 
 # The linear model learns from evenly spaced rows with at most about this many values in all.
-_VALUES = 4_000_000
+_MOST_VALUES = 4_000_000
+_MOST_ITERATIONS = 100
 
 
-def measure(data: Dataset, before: Sequence[keras.Layer], splits: Sequence[str]) -> Baselines:
-    """The accuracy or the RMSE of each. They see the inputs as the layers `before` leave them."""
+def measure(data: Dataset, input_layers: Sequence[keras.Layer], splits: Sequence[str]) -> Baselines:
+    """Returns each baseline's accuracy or RMSE. They see the inputs after the `input_layers`."""
 
     def features(x: np.ndarray) -> np.ndarray:
-        for layer in before:
+        for layer in input_layers:
             x = layer(x)
         return np.asarray(x, np.float64)
 
-    x, y = data.train
+    x, y = data.train.x, data.train.y.reshape(len(data.train.y), -1)
     width = features(x[:1]).shape[1]
-    rows = max(_VALUES // max(width, len(data.classes or ())), 500)
-    some = np.unique(np.linspace(0, len(x) - 1, min(rows, len(x))).astype(int))
-    classify = data.classes is not None
-    constant = _by_column(lambda c: np.bincount(c).argmax() if classify else c.mean(), y)
-    linear = (_logistic if classify else _ridge)(features(x[some]), y[some].reshape(len(some), -1))
+    most_rows = max(_MOST_VALUES // max(width, len(data.classes or ())), 500)
+    sample = np.unique(np.linspace(0, len(x) - 1, min(most_rows, len(x))).astype(int))
+    if data.classes is None:
+        metric, constant = "rmse", y.mean(axis=0)
+        linear = _ridge_regression(features(x[sample]), y[sample])
+    else:
+        metric, constant = "accuracy", np.array([np.bincount(labels).argmax() for labels in y.T])
+        linear = _logistic_regression(features(x[sample]), y[sample])
     predictors: dict[str, Predictor] = {
-        "constant": lambda x: np.array(constant),
+        "constant": lambda x: constant,
         "linear": lambda x: linear(features(x)),
     }
     return {
         name: {
-            f"{split}_{'accuracy' if classify else 'rmse'}": _score(
-                predictor, *data.splits[split], classify, rows
-            )
+            f"{split}_{metric}": _score(predictor, data.splits[split], metric, most_rows)
             for split in splits
         }
         for name, predictor in predictors.items()
     }
 
 
-def _by_column(function: Callable[[np.ndarray], Any], y: np.ndarray) -> list[Any]:
-    return list(map(function, y.reshape(len(y), -1).T))
-
-
-def _ridge(x: np.ndarray, y: np.ndarray) -> Predictor:
+def _ridge_regression(x: np.ndarray, y: np.ndarray) -> Predictor:
     from sklearn.linear_model import Ridge
 
     model = Ridge().fit(x, y)
     return lambda x: model.predict(x).reshape(len(x), -1)
 
 
-def _logistic(x: np.ndarray, y: np.ndarray) -> Predictor:
-    from sklearn.dummy import DummyClassifier
-    from sklearn.linear_model import LogisticRegression
-
-    def fitted(labels: np.ndarray) -> Any:
-        return (LogisticRegression() if np.ptp(labels) else DummyClassifier()).fit(x, labels)
-
-    with warnings.catch_warnings(action="ignore"):
-        models = _by_column(fitted, y)
-    return lambda x: np.stack([model.predict(x) for model in models], axis=1)
+def _logistic_regression(x: np.ndarray, y: np.ndarray) -> Predictor:
+    """Fits a classifier to each column of `y`."""
+    classifiers = [_softmax_classifier(x, labels) for labels in y.T]
+    return lambda x: np.stack([classify(x) for classify in classifiers], axis=1)
 
 
-def _score(predict: Predictor, x: np.ndarray, y: np.ndarray, classify: bool, rows: int) -> float:
-    total, y = 0.0, y.reshape(len(y), -1)
-    for start in range(0, len(x), rows):
-        gaps = predict(x[start : start + rows]) - y[start : start + rows]
-        total += (gaps == 0).sum() if classify else np.square(gaps).sum()
-    return float(total / y.size) ** (1 if classify else 0.5)
+def _softmax_classifier(x: np.ndarray, labels: np.ndarray) -> Predictor:
+    """Minimises what scikit-learn's `LogisticRegression` does, without its warning at the limit."""
+    from scipy import optimize, special
+
+    classes, positions = np.unique(labels, return_inverse=True)
+    rows, shape = np.arange(len(x)), (x.shape[1] + 1, len(classes))
+    # Two classes share one weight vector there, and each of our two is half of it.
+    penalty = 2.0 if len(classes) == 2 else 1.0
+
+    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        kernel, bias = np.split(flat.reshape(shape), [-1])
+        log_probabilities = special.log_softmax(x @ kernel + bias, axis=1)
+        loss = penalty * np.square(kernel).sum() / 2 - log_probabilities[rows, positions].sum()
+        errors = np.exp(log_probabilities)
+        errors[rows, positions] -= 1
+        gradient = np.vstack([x.T @ errors + penalty * kernel, errors.sum(axis=0)])
+        return loss / len(x), gradient.ravel() / len(x)
+
+    start, options = np.zeros(shape).ravel(), {"maxiter": _MOST_ITERATIONS}
+    found = optimize.minimize(
+        loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options
+    )
+    kernel, bias = np.split(found.x.reshape(shape), [-1])
+    return lambda x: classes[np.argmax(x @ kernel + bias, axis=1)]
+
+
+def _score(predict: Predictor, rows: Rows, metric: str, batch_size: int) -> float:
+    total, y = 0.0, rows.y.reshape(len(rows.y), -1)
+    for start in range(0, len(y), batch_size):
+        errors = predict(rows.x[start : start + batch_size]) - y[start : start + batch_size]
+        total += (errors == 0).sum() if metric == "accuracy" else np.square(errors).sum()
+    mean = float(total / y.size)
+    return mean if metric == "accuracy" else mean**0.5
 
 
 def comparison(metrics: dict[str, Any], baselines: Baselines) -> list[str]:
-    """Lines for the training summary."""
+    """Returns the lines of a run's summary that set the network beside the baselines."""
     if not baselines:
         return []
     name = next(iter(baselines["linear"]))

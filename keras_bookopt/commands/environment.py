@@ -9,6 +9,9 @@ from typing import Any
 
 from .. import backend
 
+KEYS = {"versions": dict, "hardware": dict, "switches": dict, "threads": int}
+"""What `describe` returns, with the type of each value."""
+
 _SWITCHES = ("TF_ENABLE_ONEDNN_OPTS", "TF_XLA_FLAGS", "XLA_FLAGS")
 
 
@@ -23,6 +26,7 @@ def _processor() -> str:
 
 
 def describe() -> dict[str, Any]:
+    """Returns the versions, the hardware, the relevant environment variables and the threads."""
     packages = {name: metadata.version(name) for name in ("keras_bookopt", "keras", "numpy")}
     return {
         "versions": {"python": platform.python_version(), **packages, **backend.devices.versions()},
@@ -37,6 +41,7 @@ def describe() -> dict[str, Any]:
 
 
 def differences(recorded: dict[str, Any]) -> list[str]:
+    """Returns a phrase for each way in which this process differs from a recorded one."""
     now = describe()
     return [
         f"{group}: {name} was {recorded[group].get(name)} and is now {now[group].get(name)}"

@@ -1,9 +1,10 @@
-"""The files of a run folder, and who may write to it."""
+"""Reads and writes the files of a run folder."""
 
 import json
 import math
-import warnings
-from collections.abc import Iterator
+import zipfile
+import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,162 +14,181 @@ import yaml
 
 from ..support import files
 from ..support.errors import InputError
+from ..support.words import printable
 from . import baselines, environment
 from .progress import format_metrics
 
 FORMAT = 1
 
-# These do not change the weights; data and code that have moved are known by their hash.
-_FREE_KEYS = {"checkpoint_every", "distribute", "tensorboard", "threads", "table", "arrays", "idx"}
+# The keys that each file must have, with their types.
+RUN_KEYS = {"recipe": dict, "data_sha256": str, **environment.KEYS}
+_RESULT_KEYS = {
+    **dict.fromkeys(("status", "message", "dtype", "weights_sha256", "data_sha256"), str),
+    **{"metrics": dict, "baselines": dict, "classes": list | None, "epochs": int, "phases": list},
+    **environment.KEYS,
+}
 
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run: its folder and the contents of its `result.json`."""
+    """A finished run, as `train` returns it.
+
+    Args:
+        folder: The run folder.
+        result: The contents of its `result.json`.
+        was_already_finished: Whether the call that returned it trained nothing, because an
+            earlier call had done all the work.
+
+    Example:
+        >>> run = bookopt.train("digits", "run", ["train.epochs=1"], verbose=False)
+        >>> run.status, run.was_already_finished
+        ('max_steps', False)
+    """
 
     folder: Path
     result: dict[str, Any]
+    was_already_finished: bool = False
 
     @property
     def status(self) -> str:
+        """Why training ended, as in `History.status`."""
         return self.result["status"]
 
     @property
     def message(self) -> str:
+        """The status as a sentence."""
         return self.result["message"]
 
     @property
     def metrics(self) -> dict[str, float]:
+        """The saved model's metrics on each split. One that is not finite is None."""
         return self.result["metrics"]
 
     @property
     def model(self) -> keras.Model:
         """The saved model, loaded anew."""
-        return keras.saving.load_model(self.folder / "model.keras")
+        return keras.saving.load_model(model_path(self.folder))
 
     def summary(self) -> str:
-        """How the run ended, and the saved model's metrics on each split."""
+        """Returns how the run ended, and the saved model's metrics on each split."""
         lines = [self.message]
-        groups: dict[str, dict[str, float]] = {}
+        by_split: dict[str, dict[str, float]] = {}
         for name, value in self.metrics.items():
-            groups.setdefault(name.partition("_")[0], {})[name] = value
-        lines += [f"  {format_metrics(metrics)}" for metrics in groups.values()]
-        lines += [f"To look for the cause: bookopt diagnose {self.folder}"] * (
-            self.status == "diverged"
-        )
-        lines += baselines.comparison(self.metrics, self.result.get("baselines", {}))
-        return "\n".join([*lines, f"The model, curves and results are in {self.folder}"])
+            if value is not None:
+                by_split.setdefault(name.partition("_")[0], {})[name] = value
+        lines += [f"  {format_metrics(metrics)}" for metrics in by_split.values()]
+        if missing := [name for name, value in self.metrics.items() if value is None]:
+            lines.append(
+                f"The weights are finite, but they give no finite value for {', '.join(missing)}."
+            )
+        if self.status == "diverged":
+            lines.append(f"To look for the cause: bookopt diagnose {self.folder}")
+        else:
+            lines += baselines.comparison(self.metrics, self.result["baselines"])
+        if self.was_already_finished:
+            lines.append(f"These are the results of an earlier call, which are in {self.folder}")
+        else:
+            lines.append(f"The model, curves and results are in {self.folder}")
+        return printable("\n".join(lines))
 
 
-def read_json(path: Path) -> dict[str, Any] | None:
-    if not path.is_file():
-        return None
-    try:
-        content = json.loads(path.read_bytes())
-        newer = content["format"] > FORMAT
-    except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or not one of ours. Choose another folder.") from None
-    if newer:
-        raise InputError(f"{path} was written by a newer keras_bookopt. Upgrade to read it.")
-    return content
-
-
-def finished(run: "str | Path | Run") -> Run:
+def finished(run: str | Path | Run) -> Run:
+    """Reads a finished run from its folder, or raises InputError."""
     folder = run.folder if isinstance(run, Run) else Path(run)
-    result = read_json(folder / "result.json")
+    result = read_result(folder)
     if result is None:
         raise InputError(f"{folder} is not a finished run: it has no result.json.")
     return Run(folder, result)
 
 
+def read_result(folder: Path) -> dict[str, Any] | None:
+    way_out = "Remove it and run the same `bookopt train` again, which will write it anew."
+    return read_json(folder / "result.json", _RESULT_KEYS, way_out)
+
+
+def read_json(
+    path: Path, keys: Mapping[str, Any], way_out: str = "Choose another folder."
+) -> dict[str, Any] | None:
+    """Returns one of our JSON files, or None if it does not exist.
+
+    Args:
+        keys: The type of each key that the file must have.
+        way_out: What to tell the user if the file can't be used.
+    """
+    try:
+        content = json.loads(path.read_bytes())
+        is_newer = content["format"] > FORMAT
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or not one of ours. {way_out}") from None
+    if is_newer:
+        raise InputError(f"{path} was written by a newer keras_bookopt. Upgrade to read it.")
+    for key, kind in keys.items():
+        if key not in content or not isinstance(content[key], kind):
+            raise InputError(
+                f"{path} is damaged, or not one of ours: it has no valid `{key}`. {way_out}"
+            )
+    return content
+
+
 def write_json(path: Path, content: dict[str, Any]) -> dict[str, Any]:
+    """Writes the content with the number of its format, and returns what it wrote."""
     content = {"format": FORMAT, **content}
     with files.replacing(path) as draft:
         draft.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
     return content
 
 
-def refuse_foreign(folder: Path) -> None:
-    names = [
-        path.name for path in folder.glob("*") if not path.name.startswith((".lock", ".draft"))
-    ]
-    if names and "run.json" not in names:
-        raise InputError(f"{folder} holds files that are not a run's. Choose another --out.")
+def recipe_text(recipe: dict[str, Any]) -> str:
+    return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True)
+
+
+def write_recipe(path: Path, recipe: dict[str, Any]) -> None:
+    with files.replacing(path) as draft:
+        draft.write_text(recipe_text(recipe), "utf-8")
+
+
+def refuse_foreign(folder: Path, record_name: str, keys: Mapping[str, Any]) -> None:
+    """Raises InputError unless the folder is empty or has our own record, such as `run.json`."""
+    if read_json(folder / record_name, keys) is None and any(folder.glob("[!.]*")):
+        kind = Path(record_name).stem
+        raise InputError(f"{folder} holds files that are not a {kind}'s. Choose another --out.")
+
+
+def checkpoint_dir(folder: Path, phase_number: int) -> Path:
+    return folder / "checkpoints" / f"phase-{phase_number}"
+
+
+def has_checkpoint(folder: Path, phase_number: int) -> bool:
+    return any(checkpoint_dir(folder, phase_number).glob("state-*.npz"))
 
 
 def has_progress(folder: Path) -> bool:
     return (folder / "result.json").exists() or any(folder.glob("checkpoints/*/state-*.npz"))
 
 
-def _changes(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in old | new:
-            if name not in _FREE_KEYS:
-                yield from _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif _without_folder(old) != _without_folder(new):
-        yield key, old, new
+def has_whole_model(folder: Path) -> bool:
+    try:
+        with zipfile.ZipFile(folder / "model.keras") as archive:
+            return archive.testzip() is None
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error):
+        return False
 
 
-def _without_folder(value: Any) -> Any:
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
-
-
-def claim(folder: Path, recipe: dict[str, Any], data_sha256: str) -> Run | None:
-    """Starts, resumes or extends the run in a locked folder, or returns it if it has finished."""
-    record = read_json(folder / "run.json")
-    if not (record and has_progress(folder)):
-        write_json(
-            folder / "run.json",
-            {"data_sha256": data_sha256, **environment.describe(), "recipe": recipe},
-        )
-        write_recipe(folder / "recipe.yaml", recipe)
-        return None
-    result = read_json(folder / "result.json")
-    _refuse_another_run(folder, record, recipe, data_sha256, result["epochs"] if result else 0)
-    wanted = ["model.keras", "inputs.json", "history.csv", "curves.png"]
-    wanted += ["tensorboard"] * recipe["tensorboard"]
-    if (
-        result
-        and result["epochs"] == recipe["train"][-1]["epochs"]
-        and all((folder / n).exists() for n in wanted)
-    ):
-        return Run(folder, result)
-    for difference in environment.differences(record):
-        warnings.warn(f"The run may not repeat bit for bit, since {difference}.", stacklevel=2)
-    return None
-
-
-def write_recipe(path: Path, recipe: dict[str, Any]) -> None:
-    with files.replacing(path) as draft:
-        draft.write_text(yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True), "utf-8")
-
-
-def _refuse_another_run(
-    folder: Path, record: dict[str, Any], recipe: dict[str, Any], data_sha256: str, finished: int
-) -> None:
-    last_epochs = f"train.{len(recipe['train']) - 1}.epochs"
-    found = _changes(record["recipe"], json.loads(json.dumps(recipe)), "")
-    changes = [change for change in found if change[0] != last_epochs]
-    if recipe["train"][-1]["epochs"] < finished:
-        changes.append((last_epochs, finished, recipe["train"][-1]["epochs"]))
-    if recipe.get("threads", record["threads"]) != record["threads"]:
-        changes.append(("threads", record["threads"], recipe["threads"]))
-    for key, old, new in changes:
+def model_path(folder: Path) -> Path:
+    """Returns the path of a run's model, or raises InputError if the file is not whole."""
+    path = folder / "model.keras"
+    if not has_whole_model(folder):
         raise InputError(
-            f"{folder} holds a run in which `{key}` is {old!r:.60}, not {new!r:.60}. Only the "
-            "last phase's epochs may change, upwards. For a new run, choose another --out."
+            f"{path} is {'damaged' if path.exists() else 'missing'}. Run the same `bookopt train` "
+            "again, which will write it anew from the last checkpoint."
         )
-    if record["data_sha256"] != data_sha256:
-        raise InputError(f"{folder} holds a run on other data or code. Choose another --out.")
+    return path
 
 
-def finite(metrics: dict[str, float]) -> dict[str, float | None]:
-    """JSON has no NaN, so a metric that is not finite is null."""
-    return {name: x if math.isfinite(x) else None for name, x in metrics.items()}
-
-
-def write_result(folder: Path, result: dict[str, Any]) -> Run:
-    content = result | {"metrics": finite(result["metrics"])}
-    return Run(folder, write_json(folder / "result.json", content))
+def json_metrics(metrics: dict[str, float]) -> dict[str, float | None]:
+    """JSON has no NaN, so a metric that is not finite becomes null."""
+    return {name: value if math.isfinite(value) else None for name, value in metrics.items()}

@@ -1,7 +1,9 @@
 """A job that drives a user's named residuals to zero, as a physics-informed network does."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from types import ModuleType
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -17,7 +19,8 @@ from ..solving.minimize import resamplers
 from ..support import precision, seeds
 from ..support.errors import InputError
 from ..training.session import TrainingOptions, train_task
-from ..training.sources import NoData
+from ..training.sources import NoData, Source
+from ..training.task import Task
 from .job import Job
 
 _FUNCTION, _POINTS, _REPORT = (("residuals", name) for name in ("python", "points", "report"))
@@ -31,6 +34,8 @@ def _sums(array: Any) -> list[float]:
 
 
 class ResidualJob(Job):
+    """Its data are the arrays that the recipe's `points` function returns, held in variables."""
+
     def __init__(self, recipe: Recipe) -> None:
         assert recipe.settings.residuals is not None
         self._section = section = recipe.settings.residuals
@@ -38,17 +43,31 @@ class ResidualJob(Job):
         super().__init__(
             recipe, network.build(recipe, inputs, lambda: task.output_layer(section.outputs))
         )
-        drawn = self._draw(seeds.derive(recipe.settings.seed, "points"))
-        self._points = {
-            name: keras.Variable(array, dtype=precision.floatx(), trainable=False)
-            for name, array in drawn.items()
-        }
+        drawn = self._draw_points(seeds.derive(recipe.settings.seed, "points"))
+        with components.blaming(_POINTS, "points"):
+            self._points = {
+                name: keras.Variable(array, dtype=precision.floatx(), trainable=False)
+                for name, array in drawn.items()
+            }
         # Resampling replaces the points, so a checkpoint knows the first ones by these sums.
         self._first_points = {name: _sums(array) for name, array in drawn.items()}
+        self._refuse_code_for_another_backend()
         with components.blaming(("residuals", "weights"), "residuals"):
             self._terms = self._objective().measure()[1]
 
-    def _draw(self, seed: int) -> Mapping[str, Any]:
+    def _refuse_code_for_another_backend(self) -> None:
+        code, in_use = self.recipe.code[_FUNCTION], keras.config.backend()
+        imported = {v.__name__ for v in code.names().values() if isinstance(v, ModuleType)}
+        frameworks = {name.partition(".")[0] for name in imported} & {"tensorflow", "jax"}
+        if frameworks and in_use not in frameworks:
+            (needed,) = frameworks
+            raise InputError(
+                f"{code.path.name} is written for {needed}, but Keras is running on {in_use}. Run "
+                f"the same command with KERAS_BACKEND={needed}.",
+                _FUNCTION,
+            )
+
+    def _draw_points(self, seed: int) -> Mapping[str, Any]:
         if _POINTS not in self.recipe.code:
             return {}
         points = self.recipe.code[_POINTS](np.random.default_rng(seed), self.model)
@@ -70,13 +89,13 @@ class ResidualJob(Job):
         points = ", ".join(f"{name} {tuple(v.shape)}" for name, v in self._points.items())
         return [f"Residuals: {', '.join(terms)}. Points: {points or 'none'}."]
 
-    def log_names(self) -> list[str]:
+    def find_log_names(self) -> list[str]:
         return ["loss"]
 
-    def compile(self, phase: Phase) -> None:
-        self.freeze(phase)
-        with backend.devices.scope(self.strategy):
-            optimizer = phase.optimizer.build()
+    def rebuilt(self) -> Self:
+        return type(self)(self.recipe)
+
+    def compile_with(self, optimizer: keras.Optimizer) -> None:
         self._task = FunctionTask(
             self._objective,
             self.model.trainable_weights,
@@ -85,16 +104,21 @@ class ResidualJob(Job):
             settings={"the arrays that `points` returns": self._first_points},
         )
 
-    def train(self, phase: Phase, seed: int, callbacks: list[Any], **options: Any) -> History:
+    def probe(self) -> tuple[Task, Source]:
+        return self._task, NoData()
+
+    def train(self, phase: Phase, options: TrainingOptions) -> History:
         def resample(step: int) -> None:
+            seed = seeds.derive(options.seed or 0, "points", step)
             with components.blaming(_POINTS, "points"):
-                for name, array in self._draw(seeds.derive(seed, "points", step)).items():
+                for name, array in self._draw_points(seed).items():
                     self._points[name].assign(array)
 
         every = phase.settings.resample_every
-        callbacks = [*callbacks, *resamplers(resample if every else None, every)]
-        chosen = TrainingOptions(phase.settings.epochs, callbacks=callbacks, seed=seed, **options)
-        return train_task(self._task, NoData(), None, chosen)
+        callbacks = [*options.callbacks, *resamplers(resample if every else None, every)]
+        # There are no rows to shuffle, so the recipe's `shuffle` is no part of a checkpoint.
+        options = dataclasses.replace(options, callbacks=callbacks, shuffle=True)
+        return train_task(self._task, NoData(), None, options)
 
     def metrics(self, splits: list[str] | None = None) -> dict[str, float]:
         loss, terms = self._objective().measure()

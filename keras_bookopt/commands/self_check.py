@@ -10,21 +10,28 @@ import pydantic
 
 from .. import backend, layers
 from ..backend.process_settings import recipe_precision
+from ..compat.models import set_loss_dtype
 from ..recipe import components, document
 from ..recipe.schema import Distribute
 from ..support.errors import InputError
+from ..support.words import count_of
 from ..training.fit import fit
 from .preparing import strategy_for
 
 OPTIMIZERS = ("nesterov", "adam", "lbfgs", "levenberg_marquardt")
 
-# Of the distance that the weights moved. Accelerators multiply matrices in fewer bits.
+# A share of the distance that the weights moved. Accelerators multiply matrices in fewer bits.
 TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
 class SelfCheck:
-    """`gaps` has each optimizer's distance from the CPU's weights, as a share of their move."""
+    """What `self_check` found.
+
+    Args:
+        device: What was compared with one CPU.
+        gaps: Each optimizer's distance from the CPU's weights, as a share of how far they moved.
+    """
 
     device: str
     gaps: dict[str, float]
@@ -40,11 +47,18 @@ class SelfCheck:
 
 
 def self_check(distribute: str | None = None, optimizers: Sequence[str] = ()) -> SelfCheck:
-    """Trains a small network with batch norm, dropout and a short last batch, in float32.
+    """Trains a small network on this machine's device and on one CPU, and compares the weights.
+
+    The network is in float32, and has batch norm, dropout and a short last batch.
 
     Args:
         distribute: As in a recipe, such as "tpu" or "{mirrored: {devices: 2}}". By default, the
             device that Keras would use.
+        optimizers: Their names, as in a recipe. By default two of first and two of second order.
+
+    Example:
+        >>> bookopt.self_check(optimizers=["sgd"]).passed
+        True
     """
     section = None
     if distribute is not None:
@@ -59,17 +73,17 @@ def self_check(distribute: str | None = None, optimizers: Sequence[str] = ()) ->
     with recipe_precision("float32"):
         for name, optimizer in chosen.items():
             with backend.devices.on_cpu():
-                start, expected = _before_and_after(optimizer)
+                start, expected = _weights_before_and_after(optimizer)
             with backend.devices.scope(strategy):
-                found = _before_and_after(optimizer)[1]
+                found = _weights_before_and_after(optimizer)[1]
             gaps[name] = float(np.linalg.norm(found - expected) / np.linalg.norm(expected - start))
     device = ", ".join(dict.fromkeys(backend.devices.accelerators())) or "The CPU"
-    return SelfCheck(
-        device + f" as {backend.devices.replicas(strategy)} replicas" * bool(section), gaps
-    )
+    if section is not None:
+        device += f" as {count_of(backend.devices.replicas(strategy), 'replica')}"
+    return SelfCheck(device, gaps)
 
 
-def _before_and_after(optimizer: components.Component) -> tuple[np.ndarray, np.ndarray]:
+def _weights_before_and_after(optimizer: components.Component) -> tuple[np.ndarray, np.ndarray]:
     def weights() -> Any:
         return np.concatenate([weight.numpy().ravel() for weight in model.trainable_weights])
 
@@ -77,7 +91,7 @@ def _before_and_after(optimizer: components.Component) -> tuple[np.ndarray, np.n
     x = rng.normal(size=(77, 4))
     model = keras.Sequential(
         [
-            keras.Input((4,)),
+            keras.Input((4,), dtype="float32"),
             keras.layers.Dense(6, "tanh"),
             layers.BatchNorm(),
             layers.Dropout(keep_prob=0.8),
@@ -86,7 +100,8 @@ def _before_and_after(optimizer: components.Component) -> tuple[np.ndarray, np.n
     )
     for weight in model.trainable_weights:
         weight.assign(rng.normal(0, 0.5, weight.shape))
-    model.compile(optimizer.build(), "mse")
+    model.compile(optimizer.build(), keras.losses.MeanSquaredError(dtype="float32"))
+    set_loss_dtype(model, "float32")
     start = weights()
     fit(model, x, np.sin(x[:, :1]) + x[:, 1:2], batch_size=32, seed=0, verbose=0)
     return start, weights()

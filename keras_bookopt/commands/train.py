@@ -1,7 +1,6 @@
 """`bookopt train`: from a recipe to a run folder."""
 
 import contextlib
-import re
 import time
 import warnings
 from collections.abc import Sequence
@@ -9,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from .. import backend
-from ..callbacks.history import History
 from ..recipe.loading import Recipe
 from ..support import files
+from ..support.errors import InputError
 from ..support.hashes import digest
 from ..training import workers
-from . import curves, environment, folder
+from . import curves, environment, folder, outputs
 from .folder import Run
+from .identity import RunIdentity, default_folder
 from .job import Job
 from .logs import RunLog
+from .phase_loop import TrainedPhases, train_phases
 from .preparing import prepared, strategy_for, use_threads
-from .progress import ShowProgress
+from .progress import PhaseListener, ShowProgress, show
 
 
 def train(
@@ -35,105 +36,156 @@ def train(
     Args:
         recipe: A YAML file, or the name of a shipped recipe.
         out: The run folder. By default it is under `runs/`, named for the recipe and overrides.
-        overrides: Changes such as "train.epochs=5".
+        overrides: Changes to the recipe, such as "train.epochs=5".
         allow_code: Whether the recipe may run the Python files that it names.
+        verbose: Whether to print what is being trained, and its progress.
+
+    Returns:
+        The finished run. One that diverges gives a RuntimeWarning and has that `status`.
 
     Raises:
-        InputError: If the recipe, its data or the folder can't be used. A run that diverges
-            raises nothing: see its `status`.
-        WriteError: If the disk is full or closed to us.
+        InputError: If the recipe, its data or the folder can't be used.
+        WriteError: If the disk is full or read-only.
+
+    Example:
+        >>> run = bookopt.train("digits", "run", ["train.epochs=1"], verbose=False)
+        >>> run.message
+        'Ran to the limit of 1 epoch.'
     """
     began = time.monotonic()
     loaded = Recipe(recipe, overrides, allow_code)
-    out = _default_folder(loaded.path.stem, overrides) if out is None else Path(out)
+    out = default_folder(loaded.path.stem, overrides) if out is None else Path(out)
     with contextlib.ExitStack() as stack:
         stack.enter_context(loaded.locating_errors())
         distribute = loaded.settings.distribute
         # Only the chief of several workers has the folder, and it is not yet known which that is.
         if not (distribute and distribute.multi_worker):
-            folder.refuse_foreign(out)
-        record = folder.read_json(out / "run.json") if folder.has_progress(out) else None
+            folder.refuse_foreign(out, "run.json", folder.RUN_KEYS)
+        record = _record_of_progress(out)
         use_threads(loaded.settings.threads or (record["threads"] if record else None))
         strategy = strategy_for(distribute)
         stack.enter_context(backend.devices.translate_worker_errors(strategy))
         job = stack.enter_context(prepared(loaded, strategy))
-        own = stack.enter_context(workers.locked_folder(strategy, out))
-        folder.refuse_foreign(own)
-        run = _fill(job, own, began, verbose and backend.devices.is_chief(strategy))
-        return Run(out, run.result)
+        own_folder = stack.enter_context(workers.locked_folder(strategy, out))
+        folder.refuse_foreign(own_folder, "run.json", folder.RUN_KEYS)
+        verbose = verbose and backend.devices.is_chief(strategy)
+        run = _RunWriter(job, own_folder, began, verbose).complete()
+    if verbose and run.was_already_finished:
+        show(f"Nothing was trained, because the run in {out} had finished.")
+    return Run(out, run.result, run.was_already_finished)
 
 
-def _fill(job: Job, out: Path, began: float, verbose: bool) -> Run:
-    loaded, resumes = job.recipe, folder.has_progress(out)
-    replicas = backend.devices.replicas(job.strategy)
-    data_sha256 = job.data_sha256()
-    if finished := folder.claim(out, job.written(), data_sha256):
-        return finished
-    if verbose:
-        print(
-            *job.describe(),
-            *[f"Replicas: {replicas}."] * bool(loaded.settings.distribute),
-            *[f"Resuming the run in {out}."] * resumes,
-            sep="\n",
-            flush=True,
-        )
-    job.initialize()
-    with contextlib.closing(RunLog(out, loaded.settings.tensorboard)) as log:
-        histories = _train_phases(job, out, log, verbose)
-        log.write()
-    if histories[-1].status != "diverged":
-        job.finish()
-    with files.replacing(out / "model.keras") as draft:
-        job.model.save(draft)
-    folder.write_json(out / "inputs.json", job.inputs())
-    with files.replacing(out / "curves.png") as draft:
-        curves.draw(log.rows, draft)
-    result = {
-        "status": histories[-1].status,
-        "message": histories[-1].message,
-        "metrics": job.metrics(),
-        "baselines": job.baselines(),
-        "dtype": loaded.dtype,
-        "replicas": replicas,
-        "classes": job.classes,
-        "epochs": loaded.phases[-1].settings.epochs,
-        "phases": [{"status": h.status, "epochs": len(h.epoch), "plan": h.plan} for h in histories],
-        "plan": histories[-1].plan,
-        "weights_sha256": digest(job.model.get_weights()),
-        "data_sha256": data_sha256,
-        **environment.describe(),
-        "seconds": round(time.monotonic() - began, 2),
-    }
-    folder.write_recipe(out / "recipe.yaml", job.written())
-    return folder.write_result(out, result)
+def _record_of_progress(out: Path) -> dict[str, Any] | None:
+    """Returns `run.json`, unless the folder has nothing to resume and may be started afresh."""
+    return folder.read_json(out / "run.json", folder.RUN_KEYS) if folder.has_progress(out) else None
 
 
-def _default_folder(name: str, overrides: Sequence[str]) -> Path:
-    """Overrides that leave a run the same run, as more epochs do, stay out of the name."""
-    same_run = re.compile(r"(train\.(\d+\.)?epochs|checkpoint_every|tensorboard|distribute[\w.]*)=")
-    words = [name, *(text for text in overrides if not same_run.match(text))]
-    return Path("runs") / re.sub(r"[^\w.=,-]+", "_", ",".join(words))[:120]
+class _RunWriter:
+    """Starts, resumes or extends the run in a locked folder."""
 
+    def __init__(self, job: Job, out: Path, began: float, verbose: bool) -> None:
+        self._job, self._out, self._began, self._verbose = job, out, began, verbose
+        self._identity = RunIdentity(job)
+        self._epochs = job.recipe.phases[-1].settings.epochs
+        self._record = _record_of_progress(out)
+        self._earlier_result = folder.read_result(out)
 
-def _train_phases(job: Job, out: Path, log: RunLog, verbose: bool) -> list[History]:
-    """A phase that has finished only loads its last checkpoint."""
-    histories, settings = [], job.recipe.settings
-    for log.phase, phase in enumerate(job.recipe.phases, 1):
-        callbacks: list[Any] = [log]
-        with contextlib.ExitStack() as stack:
-            # The run's status and message say so already.
-            stack.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", r"\w+ diverged")
-            if verbose:
-                callbacks.append(stack.enter_context(ShowProgress(phase.optimizer.entry.name)))
-            job.compile(phase)
-            history = job.run(
-                log.phase,
-                callbacks,
-                checkpoint_dir=out / "checkpoints" / f"phase-{log.phase}",
-                checkpoint_every=settings.checkpoint_every,
+    def complete(self) -> Run:
+        """Does whatever is left to do, which may be nothing."""
+        job, out, earlier = self._job, self._out, self._earlier_result
+        if self._record is None:
+            description = {**self._identity.hashes, **environment.describe()}
+            folder.write_json(out / "run.json", description | {"recipe": job.written()})
+            folder.write_recipe(out / "recipe.yaml", job.written())
+        else:
+            self._identity.refuse_another_run(
+                out, self._record, earlier["epochs"] if earlier else 0
             )
-        histories.append(history)
-        if history.status == "diverged":
-            break
-    return histories
+        if earlier is None or earlier["epochs"] < self._epochs:
+            self._announce()
+        elif job.recipe.code:
+            # Only the checkpoints can tell whether the code still computes the same at the end.
+            self._refuse_without_checkpoints(earlier)
+        elif self._has_all_files():
+            return Run(out, earlier, was_already_finished=True)
+        job.initialize()
+        with contextlib.ExitStack() as stack:
+            log = RunLog(out, job.recipe.settings.tensorboard)
+            listeners: list[PhaseListener] = [log]
+            if self._verbose:
+                listeners.append(stack.enter_context(ShowProgress()))
+            trained = train_phases(job, listeners, out)
+        log.write()
+        return self._save(trained, log)
+
+    def _announce(self) -> None:
+        job, lines = self._job, self._job.describe()
+        if job.recipe.settings.distribute:
+            lines.append(f"Replicas: {backend.devices.replicas(job.strategy)}.")
+        if self._record is not None:
+            lines.append(f"Resuming the run in {self._out}.")
+            for change in environment.differences(self._record):
+                warnings.warn(f"The run may not repeat bit for bit, since {change}.", stacklevel=4)
+        if self._verbose:
+            show("\n".join(lines))
+
+    def _refuse_without_checkpoints(self, result: dict[str, Any]) -> None:
+        # A phase that diverged may have saved none.
+        sound_phases = len(result["phases"]) - (1 if result["status"] == "diverged" else 0)
+        if not all(folder.has_checkpoint(self._out, n) for n in range(1, sound_phases + 1)):
+            raise InputError(
+                f"The run in {self._out} has finished, but without its checkpoints there is no "
+                "telling whether its Python code has changed. To train, choose another --out."
+            )
+
+    def _has_all_files(self) -> bool:
+        names = ["recipe.yaml", "inputs.json", "history.csv", "curves.png"]
+        if self._job.recipe.settings.tensorboard:
+            names.append("tensorboard")
+        return all((self._out / n).exists() for n in names) and folder.has_whole_model(self._out)
+
+    def _save(self, trained: TrainedPhases, log: RunLog) -> Run:
+        job, out, earlier = self._job, self._out, self._earlier_result
+        result = self._result(trained)
+        same_weights = earlier is not None and earlier["weights_sha256"] == result["weights_sha256"]
+        if earlier and same_weights and trained.were_already_finished:
+            # The versions, the hardware and the time stay those of the call that trained.
+            result = earlier | {key: result[key] for key in ("metrics", "epochs")}
+        if not (same_weights and folder.has_whole_model(out)):
+            with files.replacing(out / "model.keras") as draft:
+                job.model.save(draft)
+                if not same_weights:
+                    self._remove_what_describes_the_old_model()
+        folder.write_json(out / "inputs.json", job.inputs())
+        curves.draw(log.rows, out / "curves.png")
+        folder.write_recipe(out / "recipe.yaml", job.written())
+        result = folder.write_json(out / "result.json", result)
+        return Run(out, result, trained.were_already_finished)
+
+    def _remove_what_describes_the_old_model(self) -> None:
+        for path in outputs.remove_outdated(self._out):
+            if self._verbose:
+                show(f"Removed {path}, which was made from the earlier weights.")
+        (self._out / "result.json").unlink(missing_ok=True)
+
+    def _result(self, trained: TrainedPhases) -> dict[str, Any]:
+        job, histories = self._job, trained.histories
+        return {
+            "status": trained.status,
+            "message": trained.message,
+            "metrics": folder.json_metrics(job.metrics()),
+            "baselines": job.baselines(),
+            "dtype": job.recipe.dtype,
+            "replicas": backend.devices.replicas(job.strategy),
+            "classes": job.classes,
+            "epochs": self._epochs,
+            "phases": [
+                {"status": history.status, "epochs": len(history.epoch), "plan": history.plan}
+                for history in histories
+            ],
+            "plan": histories[-1].plan,
+            "weights_sha256": digest(job.model.get_weights()),
+            **self._identity.hashes,
+            **environment.describe(),
+            "seconds": round(time.monotonic() - self._began, 2),
+        }

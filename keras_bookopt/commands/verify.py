@@ -3,22 +3,30 @@
 import csv
 import itertools
 import tempfile
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import keras
 
+from ..backend.process_settings import recipe_precision
+from ..support.errors import InputError
 from ..support.hashes import digest
-from . import environment, folder
+from ..support.words import printable
+from . import environment, folder, identity, loaded_run
 from .folder import Run
 from .train import train
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether training again gave the saved weights, and everything that was not the same."""
+    """What `verify` found.
+
+    Args:
+        identical: Whether training again gave the saved weights and history.
+        weights_sha256: The hash of the weights that the run recorded.
+        differences: Everything that was not the same, versions and hardware included.
+    """
 
     identical: bool
     weights_sha256: str
@@ -30,7 +38,7 @@ class Verdict:
             if self.identical
             else "Not confirmed."
         )
-        return "\n".join([headline, *(f"  {text}" for text in self.differences)])
+        return printable("\n".join([headline, *(f"  {text}" for text in self.differences)]))
 
 
 def verify(
@@ -39,46 +47,62 @@ def verify(
     """Trains a finished run's recipe again, with its thread count, in a temporary folder.
 
     Args:
+        run: A run's folder, or what `train` returned.
         overrides: For data that have moved, as in "data.arrays=new/place.npz".
+        allow_code: Whether the recipe may run the Python files that it names.
+
+    Example:
+        >>> run = bookopt.train("digits", "run", ["train.epochs=1", "model=[]"], verbose=False)
+        >>> bookopt.verify(run).identical
+        True
     """
     run = folder.finished(run)
-    original, result = run.folder, run.result
+    result, overrides = run.result, [*overrides, "tensorboard=false"]
+    if keras.config.backend() == "tensorflow":
+        overrides.append(f"threads={result['threads']}")
     with tempfile.TemporaryDirectory() as scratch:
-        overrides = [*overrides, f"threads={result['threads']}", "tensorboard=false"]
         again = train(
-            original / "recipe.yaml", scratch, overrides, allow_code=allow_code, verbose=False
+            run.folder / "recipe.yaml", scratch, overrides, allow_code=allow_code, verbose=False
         )
-        departure = _first_departure(original, again.folder)
+        history_faults = _compare_histories(
+            run.folder / "history.csv", again.folder / "history.csv"
+        )
     recorded = result["weights_sha256"]
     faults = []
-    if again.result["data_sha256"] != result["data_sha256"]:
+    # Code that computes something else shows in the weights, which are compared below.
+    if set(identity.changed_hashes(result, again.result)) - {"behaviour_sha256"}:
         faults.append("data: they, or the recipe's Python files, have changed")
-    if _saved_sha256(original) != recorded:
+    if _saved_sha256(run, allow_code) != recorded:
         faults.append("model.keras: it does not hold the weights that result.json records")
     if again.result["weights_sha256"] != recorded:
         faults.append(f"weights: {recorded} then, and {again.result['weights_sha256']} now")
-    faults += departure
+    faults += history_faults
     return Verdict(not faults, recorded, faults + environment.differences(result))
 
 
-def _saved_sha256(run: Path) -> str | None:
+def _saved_sha256(run: Run, allow_code: bool) -> str | None:
     try:
-        return digest(keras.saving.load_model(run / "model.keras", compile=False).get_weights())
-    except (OSError, ValueError, KeyError, zipfile.BadZipFile):
+        with recipe_precision(loaded_run.full_precision(run)):
+            return digest(loaded_run.load_model(run.folder, allow_code).get_weights())
+    except InputError:
         return None
 
 
-def _first_departure(*runs: Path) -> list[str]:
-    if not (runs[0] / "history.csv").exists():
+def _compare_histories(old_path: Path, new_path: Path) -> list[str]:
+    """Returns a line about the first epoch that differs, if there is one."""
+    if not old_path.exists():
         return ["history: history.csv is missing"]
-    tables = [csv.DictReader((r / "history.csv").read_text("utf-8").splitlines()) for r in runs]
-    # An extension that was interrupted leaves more epochs in the first than its result covers.
-    for epoch, (old, new) in enumerate(
-        zip(itertools.chain(tables[0], itertools.repeat({})), tables[1], strict=False), 1
-    ):
-        for name in (name for name in old | new if old.get(name) != new.get(name)):
-            return [
-                f"history: epoch {epoch} is the first to depart, with {name} {old.get(name)} then "
-                f"and {new.get(name)} now"
-            ]
+    old_rows, new_rows = (
+        csv.DictReader(path.read_text("utf-8", "replace").splitlines())
+        for path in (old_path, new_path)
+    )
+    # The old file may be longer than its result, after an extension that was interrupted.
+    pairs = zip(itertools.chain(old_rows, itertools.repeat({})), new_rows, strict=False)
+    for epoch, (old, new) in enumerate(pairs, 1):
+        for name in old | new:
+            if old.get(name) != new.get(name):
+                return [
+                    f"history: epoch {epoch} is the first to differ, with {name} {old.get(name)} "
+                    f"then and {new.get(name)} now"
+                ]
     return []

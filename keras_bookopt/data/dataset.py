@@ -2,23 +2,29 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
 import numpy as np
 
-from ..support.errors import InputError
+from ..support.errors import InputError, KeyPath
 from .scaling import Scaling
-from .sources import Contents, Rows
+from .sources import Rows, SourceData
 from .splits import divide
 
 MAX_CLASSES = 100_000
 
+Feed = tuple[Any, Any]
+"""The `x` and `y` of `fit`: two arrays, or a stream of batches and None."""
+
+TargetEncoder = Callable[[np.ndarray], np.ndarray]
+"""Turns a dataset's targets into the form that the loss takes, such as one-hot rows."""
+
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows in memory.
+    """A recipe's data, split and in memory. Subclasses are for tables and for streams.
 
     Targets are positions in `classes`, or if that is None a matrix with a row per example. With
     several yes-or-no targets they are a matrix of 0 and 1, and `classes` has a pair for each.
@@ -30,6 +36,8 @@ class Dataset:
     classes: list[Any] | None
     feature_axis: int | None
     """The axis whose entries are scaled separately: columns or channels. None for grey images."""
+    has_given_validation: bool = field(default=False, kw_only=True)
+    """Whether the source set the validation rows apart by itself."""
 
     @property
     def splits(self) -> dict[str, Rows]:
@@ -49,55 +57,106 @@ class Dataset:
         return Scaling.of(self.train.y, axis=-1)
 
     def input_layers(self, scale: bool) -> list[keras.Layer]:
-        """What goes in front of the hidden layers."""
+        """Returns the layers that go in front of the hidden ones."""
         return [self.input_scaling.layer("scaling")] if scale else []
 
     def inputs(self) -> dict[str, Any]:
-        """What `predict` must know of the inputs, as JSON."""
+        """Returns what `predict` must know of the inputs, as JSON."""
         return {"low": self.input_scaling.low.tolist(), "high": self.input_scaling.high.tolist()}
 
     def contents(self) -> list[np.ndarray]:
-        """All that a result depends on."""
+        """Returns the arrays that a result depends on, for hashing."""
         return [array for rows in self.splits.values() for array in rows]
 
     def details(self) -> list[str]:
-        """How the source was read."""
+        """Returns lines about how the source was read."""
         return []
 
-    def feed(
-        self, split: str, targets: Callable[[np.ndarray], np.ndarray], size: int, seed: int | None
-    ) -> tuple[Any, ...]:
-        """The `x` and `y` of `fit`. Only a stream needs the batch size and the order's seed."""
+    def stream_checksum(self) -> str | None:
+        """Returns a checksum of the rows that are not in memory, if there are any."""
+        return None
+
+    def given_splits(self) -> list[str]:
+        """Returns the splits for which the recipe's share was not used."""
+        return ["val"] if self.has_given_validation else []
+
+    def random_split_method(self) -> str:
+        return "at random, stratified" if self.train.y.ndim == 1 else "at random"
+
+    def suits_linear_model(self) -> bool:
+        """Returns whether a linear baseline can be fitted: the inputs are columns in memory."""
+        return self.feature_axis == -1 and self.train.x.ndim == 2
+
+    def check_training(self, needs_all_rows: bool, shuffle: bool, key: KeyPath) -> None:
+        """Raises InputError if the phase at `key` can't train on these data.
+
+        Args:
+            needs_all_rows: Whether the phase holds all the rows at once, as a full batch does.
+            shuffle: Whether it wants the rows in a new order in each epoch.
+        """
+
+    def feed(self, split: str, targets: TargetEncoder, size: int, seed: int | None) -> Feed:
+        """Returns a split as `fit` takes it.
+
+        Args:
+            size: The batch size, for data that make their own batches.
+            seed: What such data shuffle their rows with. None keeps the order.
+        """
         rows = self.splits[split]
         return rows.x, targets(rows.y)
 
+    def training_feed(
+        self, targets: TargetEncoder, size: int, seed: int | None
+    ) -> tuple[Feed, list[keras.callbacks.Callback]]:
+        """Returns the training rows, and any callbacks that `fit` must be given with them."""
+        return self.feed("train", targets, size, seed), []
+
 
 def prepare(
-    contents: Contents, classify: bool, validation: float, test: float, seed: int, ordered: bool
+    source: SourceData, classify: bool, validation: float, test: float, seed: int, ordered: bool
 ) -> Dataset:
-    if test and contents.test is not None:
+    """Checks a source's rows, and holds out the shares `validation` and `test` of them."""
+    if test and source.test is not None:
         raise InputError("this source has its own test rows. Remove `test`.", ("data", "test"))
-    rows = checked(contents.rows, classify, "")
-    held = None if contents.test is None else checked(contents.test, classify, "_test")
-    if held is not None and [a.shape[1:] for a in held] != [a.shape[1:] for a in rows]:
-        raise InputError("the test rows have another shape than the training rows.")
+    rows, given = checked(source.rows, classify, ""), {}
+    for name, held_out in (("val", source.validation), ("test", source.test)):
+        if held_out is not None:
+            given[name] = checked(held_out, classify, f"_{name}")
+            if [a.shape[1:] for a in given[name]] != [a.shape[1:] for a in rows]:
+                raise InputError(
+                    f"`x_{name}` or `y_{name}` has rows of another shape than the training rows."
+                )
     labels = None
     if classify:
         classes = np.unique(rows.y)
-        check_classes(labels := classes.tolist(), len(rows.y), are_fractions(classes))
-        rows = rows._replace(y=positions(rows.y, classes))
-        held = held and held._replace(y=positions(held.y, classes))
+        labels = classes.tolist()
+        check_classes(labels, len(rows.y), are_fractions(classes))
+        rows = with_positions(rows, classes)
+        given = {name: with_positions(held_out, classes) for name, held_out in given.items()}
+    validation = 0 if "val" in given else validation
     parts = divide(len(rows.x), validation, test, seed, rows.y if classify else None, ordered)
-    split = {
+    splits = given | {
         name: rows if len(part) == len(rows.x) else Rows(rows.x[part], rows.y[part])
         for name, part in parts.items()
     }
-    check_labels_are_trained(split, labels)
-    axis = None if contents.images and rows.x.ndim <= 3 else -1
-    return Dataset(split["train"], split.get("val"), split.get("test", held), labels, axis)
+    check_labels_are_trained(splits, labels)
+    return Dataset(
+        splits["train"],
+        splits.get("val"),
+        splits.get("test"),
+        labels,
+        feature_axis=None if source.images and rows.x.ndim <= 3 else -1,
+        has_given_validation="val" in given,
+    )
 
 
 def checked(rows: Rows, classify: bool, suffix: str, first_row: int = 0) -> Rows:
+    """Returns the rows with numeric targets as a matrix, or with labels as a vector.
+
+    Args:
+        suffix: What follows `x` and `y` in the user's names for the arrays, such as "_test".
+        first_row: The number of the first row, if these are a chunk of a stream.
+    """
     x, y = rows
     if not (x.ndim and y.ndim and x.size and y.size and len(x) == len(y)):
         raise InputError(
@@ -145,14 +204,20 @@ def check_classes(classes: Sequence[Any], rows: int, fractional: bool) -> None:
 def check_labels_are_trained(splits: dict[str, Rows], classes: list[Any] | None) -> None:
     if classes is not None and splits["train"].y.ndim == 1:
         for rows in splits.values():
-            for label in np.setdiff1d(rows.y, splits["train"].y)[:1]:
+            untrained = np.setdiff1d(rows.y, splits["train"].y)
+            if len(untrained):
                 raise InputError(
-                    f"the label {classes[label]} is only in rows that are held out. Hold out "
-                    "fewer, or split at random if the rows are sorted by label."
+                    f"the label {classes[untrained[0]]} is only in rows that are held out. Hold "
+                    "out fewer, or split at random if the rows are sorted by label."
                 )
 
 
+def with_positions(rows: Rows, classes: np.ndarray) -> Rows:
+    return Rows(rows.x, positions(rows.y, classes))
+
+
 def positions(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Returns the position of each label in the sorted `classes`."""
     unseen = ~np.isin(y, classes)
     if unseen.any():
         raise InputError(

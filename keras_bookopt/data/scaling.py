@@ -15,7 +15,12 @@ _VALUES_AT_ONCE = 1 << 17
 
 @dataclass(frozen=True)
 class Scaling:
-    """`(x - mean) / spread`, along the last axis or for all values alike."""
+    """`(x - mean) / spread`, along the last axis or for all values alike.
+
+    Attributes:
+        spread: The standard deviation.
+        low, high: The range of the training rows.
+    """
 
     mean: np.ndarray
     spread: np.ndarray
@@ -24,20 +29,20 @@ class Scaling:
 
     @classmethod
     def of(cls, x: np.ndarray, axis: int | None) -> "Scaling":
-        tally = Tally(axis)
-        tally.add(x)
-        return tally.scaling()
+        statistics = RunningStatistics(axis)
+        statistics.add(x)
+        return statistics.scaling()
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return (x - self.mean) / self.spread
 
     def layer(self, name: str, inverse: bool = False) -> keras.Layer:
-        """In `floatx`, which must be able to tell the values apart."""
+        """Returns the scaling as a layer, or raises InputError if float32 would blur a column."""
         dtype = precision.floatx()
-        lost = np.abs(self.mean) * np.finfo(dtype).eps > self.spread / 100
-        lost &= self.low != self.high
-        if lost.any() and dtype == "float32":
-            column = int(lost.argmax())
+        is_blurred = np.abs(self.mean) * np.finfo(dtype).eps > self.spread / 100
+        is_blurred &= self.low != self.high
+        if is_blurred.any() and dtype == "float32":
+            column = int(is_blurred.argmax())
             raise InputError(
                 f"{'target' if inverse else 'column'} {column} varies by {self.spread[column]:.3g} "
                 f"around {self.mean[column]:.6g}, which float32 can't resolve. Subtract the "
@@ -49,8 +54,8 @@ class Scaling:
         )
 
 
-class Tally:
-    """Gathers a scaling from rows that come in pieces."""
+class RunningStatistics:
+    """Gathers the mean, the standard deviation and the range of rows that come in pieces."""
 
     def __init__(self, axis: int | None) -> None:
         self._axis, self._count = axis, 0

@@ -4,12 +4,13 @@ import numpy as np
 
 from ..support import seeds
 from ..support.errors import InputError
+from ..support.words import count_of
 
 
 def split(
     rows: int, share: float, seed: int | None, labels: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the rows kept and of the rows held out, each in rising order.
+    """Returns the positions of the rows kept and of the rows held out, each in rising order.
 
     Without a seed, the last rows are held out. With one and with `labels`, each class gives up
     the same share, as nearly as whole rows allow.
@@ -28,16 +29,19 @@ def split(
 def divide(
     rows: int, validation: float, test: float, seed: int, labels: np.ndarray | None, ordered: bool
 ) -> dict[str, np.ndarray]:
-    """The positions of the "train" rows, and of the "val" and "test" rows if there are any."""
+    """Returns the positions of the "train" rows, and of any "val" and "test" rows."""
     parts = {"train": np.arange(rows)}
     for name, purpose, share in (("test", "test", test), ("val", "validation", validation)):
         if share:
             left = parts["train"]
-            stream = None if ordered else seeds.derive(seed, purpose)
-            kept, held = split(len(left), share, stream, None if labels is None else labels[left])
+            split_seed = None if ordered else seeds.derive(seed, purpose)
+            kept, held = split(
+                len(left), share, split_seed, None if labels is None else labels[left]
+            )
             if not len(kept):
                 raise InputError(
-                    f"holding out {share:g} of {len(left)} rows leaves none to train on."
+                    f"holding out {share:g} of {count_of(len(left), 'row')} leaves none to "
+                    "train on."
                 )
             parts |= {"train": left[kept], name: left[held]}
     return parts

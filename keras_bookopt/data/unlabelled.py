@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..support.errors import InputError
+from ..support.words import count_of
 from . import sources
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp")
@@ -17,9 +18,13 @@ Shape = tuple[int, ...]
 
 
 def read(source: Any, shape: Shape) -> tuple[np.ndarray, list[str] | None, list[str]]:
-    """Rows of that shape, their file names if they are pictures, and notes on what was changed."""
+    """Returns rows of that shape, their file names if they are pictures, and notes on changes."""
     if not isinstance(source, str | Path):
-        return _shaped(np.asarray(source), shape, "the array"), None, []
+        try:
+            x = np.asarray(source)
+        except ValueError:
+            raise InputError("The rows must all have the same length.") from None
+        return _shaped(x, shape, "the array"), None, []
     path = Path(source)
     if not path.exists():
         raise InputError(f"{path}: No such file or directory.")
@@ -87,9 +92,10 @@ def _pictures(files: list[Path], folder: Path, shape: Shape) -> tuple[Any, list[
             picture = picture.resize(size)
             resized.append(file)
         x[row] = _shaped(np.asarray(picture)[None], shape, str(file))[0]
-    notes = [
-        f"{len(resized):,} of {len(files):,} pictures were resized to {shape[1]} by {shape[0]}. "
-        f"The first is {file}."
-        for file in resized[:1]
-    ]
+    notes = []
+    if resized:
+        notes.append(
+            f"Resized {len(resized):,} of {count_of(len(files), 'picture')} to {shape[1]} by "
+            f"{shape[0]}. The first is {resized[0]}."
+        )
     return x, [file.relative_to(folder).as_posix() for file in files], notes

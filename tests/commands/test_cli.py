@@ -39,8 +39,27 @@ def test_divergence_gets_status_1_and_a_finite_model(tmp_path):
     result = bookopt("train", write(tmp_path), *changes, "--out", "run", cwd=tmp_path)
     assert (result.returncode, result.stderr) == (1, "")
     assert "diverged" in result.stdout
+    assert "nan" not in result.stdout
     model = keras.saving.load_model(tmp_path / "run" / "model.keras")
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def test_escape_codes_stay_text_and_a_page_of_the_users_is_kept(tmp_path):
+    write(tmp_path, IRIS + '"\\e[2Jkey": 1')
+    result = bookopt("check", "recipe.yaml", cwd=tmp_path)
+    assert "\x1b" not in result.stderr
+    assert "x1b[2" in result.stderr
+    (tmp_path / "diagnosis.html").write_text("mine")
+    result = bookopt("diagnose", "digits", cwd=tmp_path)
+    assert (result.returncode, (tmp_path / "diagnosis.html").read_text()) == (2, "mine")
+
+
+def test_jax_is_as_quiet(tmp_path):
+    pytest.importorskip("jax")
+    arguments = ["-m", "bookopt_cli", "train", "poisson", "--allow-code"]
+    result = python(*arguments, cwd=tmp_path, KERAS_BACKEND="jax")
+    (line,) = result.stderr.splitlines()
+    assert "KERAS_BACKEND=tensorflow" in line
 
 
 def test_schema_prints_json(tmp_path):

@@ -118,8 +118,10 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 def test_tensorboard_gets_each_epoch_once(tmp_path):
-    train(tmp_path, "tensorboard=true")
+    notes = train(tmp_path, "tensorboard=true").folder / "tensorboard" / "notes.txt"
+    notes.write_text("mine")
     run = train(tmp_path, "tensorboard=true", "train.epochs=4")
+    assert notes.read_text() == "mine"
     events = EventAccumulator(str(run.folder / "tensorboard")).Reload().Tensors("val_loss")
     assert [event.step for event in events] == [1, 2, 3, 4]
     logged = [event.tensor_proto.float_val[0] for event in events]

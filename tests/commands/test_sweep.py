@@ -40,7 +40,8 @@ def test_a_sweep_compiles_once_resumes_and_gives_the_winners_recipe(tmp_path, lo
 
     sweep("sweep.seed=[0]", "sweep.learning_rate=[1e-3]")
     for_two_arms = len(loops)
-    result = sweep()
+    with pytest.warns(RuntimeWarning, match="diverged"):
+        result = sweep()
     assert len(loops) == 2 * for_two_arms
     assert [arm["status"] == "diverged" for arm in result.arms] == [False, False, True] * 4
     assert {(entry.learning_rate, entry.edge) for entry in result.ranking} == {(0.03, None)}
@@ -50,7 +51,10 @@ def test_a_sweep_compiles_once_resumes_and_gives_the_winners_recipe(tmp_path, lo
         assert len(list(csv.DictReader(file))) == 12
 
     loops.clear()
-    assert sweep().arms == result.arms
+    again = sweep()
+    assert again.arms == result.arms
+    assert (result.arms_trained, again.arms_trained) == (10, 0)
+    assert "Nothing was trained" in again.summary()
     assert not loops
     assert "the highest rate tried" in sweep("sweep.learning_rate=[1e-3, 3e-2]").summary()
 
@@ -101,7 +105,7 @@ def test_one_divergence_outweighs_a_better_mean():
         return {"choices": {}, "learning_rate": rate, "metrics": metrics}
 
     arms = [arm(1, 0.99), arm(1, None), arm(0.1, 0.9), arm(0.1, 0.8)]
-    (entry,) = ranking.entries(arms, "val_accuracy")
+    (entry,) = ranking.rank_settings(arms, "val_accuracy")
     assert (entry.learning_rate, entry.edge, entry.mean) == (0.1, "lowest", pytest.approx(0.85))
 
 

@@ -1,7 +1,9 @@
 """Sources, splits and scaling."""
 
 import gzip
+import io
 import struct
+import zipfile
 
 import keras
 import numpy as np
@@ -85,6 +87,10 @@ def test_labels_in_any_form(tmp_path, y, classes):
         ({"x": X, "y": Y[:5]}, "one row for each example"),
         ({"x": np.where(X[7, 1] == X, np.nan, X), "y": Y}, r"x\[7, 1\] is nan"),
         ({"x": X.astype(object), "y": Y}, "not an .npz file of numbers"),
+        ({"x": X, "y": Y, "weights": Y}, "holds weights, which training would not use"),
+        ({"x": X, "y": Y, "x_train": X, "y_train": Y}, "holds x, y, which"),
+        ({"x": X, "y": Y, "x_val": X}, "must hold `x_val` and `y_val`"),
+        ({"x": X, "y": Y, "X": X}, "differ only in case"),
         ({"x": X, "y": Y * 0}, "nothing to learn"),
         ({"x": X, "y": X}, "one-hot"),
         ({"x": X, "y": Y, "x_test": X, "y_test": Y + 1}, "label 2"),
@@ -94,6 +100,26 @@ def test_labels_in_any_form(tmp_path, y, classes):
 def test_bad_arrays(tmp_path, arrays, message):
     with pytest.raises(bookopt.InputError, match=message):
         job_on(tmp_path, **arrays)
+
+
+def test_validation_rows_in_the_file_are_the_validation_rows(tmp_path):
+    arrays = {"x": X, "y": Y, "x_val": X[:6] + 1, "y_val": Y[:6]}
+    job = job_on(tmp_path, **arrays)
+    np.testing.assert_array_equal(job.data.train.x, X)
+    np.testing.assert_array_equal(job.data.validation.x, X[:6] + 1)
+    assert job.describe()[0].startswith("Rows: 20 training, 6 validation. ")
+    with pytest.raises(bookopt.InputError, match="its own validation rows"):
+        job_on(tmp_path, "data.validation=0.3", **arrays)
+
+
+def test_an_array_too_large_for_memory_is_named(tmp_path):
+    header = io.BytesIO()
+    description = {"descr": "<f8", "fortran_order": False, "shape": (10**16, 4)}
+    np.lib.format.write_array_header_1_0(header, description)
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("x.npy", header.getvalue())
+    with pytest.raises(bookopt.InputError, match="a.npz is damaged, or too large"):
+        job_of(tmp_path, f"data.arrays={tmp_path}/a.npz")
 
 
 def idx(array):
@@ -111,7 +137,7 @@ def test_idx_folders(tmp_path):
     (tmp_path / "T10K-IMAGES-IDX3-UBYTE").write_bytes(idx(IMAGES[:3]))
     (tmp_path / "t10k-labels-idx1-ubyte").write_bytes(idx(Y[:3]))
     np.testing.assert_equal(
-        tuple(sources.read_idx(tmp_path)), ((IMAGES, Y), (IMAGES[:3], Y[:3]), True)
+        tuple(sources.read_idx(tmp_path)), ((IMAGES, Y), (IMAGES[:3], Y[:3]), True, None)
     )
     (tmp_path / "train-labels.idx1-ubyte").write_bytes(idx(Y)[:-1])
     with pytest.raises(bookopt.InputError, match="announces 20 values and has 19"):

@@ -7,13 +7,16 @@ import numpy as np
 import tensorflow as tf
 
 _CHUNK_VALUES = 1 << 20
-_SHUFFLED_ROWS = 10_000
 
 Pair = tuple[np.ndarray, np.ndarray]
 
 
 class Chunks:
-    """Raises ValueError for a dataset that is not a finite one of `(x, y)`."""
+    """Reads a dataset in chunks of rows, whatever the size of its own batches.
+
+    Raises:
+        ValueError: If the dataset is not a finite one of `(x, y)`.
+    """
 
     def __init__(self, dataset: tf.data.Dataset) -> None:
         spec = dataset.element_spec
@@ -37,7 +40,6 @@ class Chunks:
             raise ValueError(f"its rows must all have one known shape, but x has {x}.")
         rows = max(1, min(_CHUNK_VALUES // max(size, 1), 4096))
         self._dataset = dataset.rebatch(rows) if batched else dataset.batch(rows)
-        self._buffer = min(_SHUFFLED_ROWS, 64 * rows)
 
     def __iter__(self) -> Iterator[Pair]:
         try:
@@ -46,17 +48,34 @@ class Chunks:
             raise ValueError(f"it failed: {error.message.split('Traceback')[0].strip()}") from error
 
     def batches(
-        self, change: Callable[..., Pair], like: Pair, size: int, seed: int | None
+        self,
+        convert: Callable[[np.ndarray, np.ndarray], Pair],
+        example: Pair,
+        size: int,
+        order_of: Callable[[int, np.ndarray, np.ndarray], np.ndarray] | None,
+        window_rows: int,
     ) -> tf.data.Dataset:
-        """Of `change(x, y)`, whose rows are `like` these. A seed shuffles nearby rows."""
+        """Returns a dataset of batches of `size` rows.
 
-        def changed(*chunk: Any) -> tuple[Any, ...]:
-            parts = tf.numpy_function(change, chunk, [tf.as_dtype(a.dtype) for a in like])
-            shapes = [(None, *array.shape[1:]) for array in like]
+        Args:
+            convert: Turns a chunk's `x` and `y` into those that the model takes.
+            example: Rows with the dtypes and shapes that `convert` returns.
+            order_of: Takes the number, the `x` and the `y` of a window of `window_rows` rows, and
+                returns their positions in a new order. None keeps the order.
+        """
+
+        @tf.autograph.experimental.do_not_convert
+        def converted(*chunk: Any) -> tuple[Any, ...]:
+            parts = tf.numpy_function(convert, chunk, [tf.as_dtype(a.dtype) for a in example])
+            shapes = [(None, *array.shape[1:]) for array in example]
             return tuple(map(tf.ensure_shape, parts, shapes))
 
-        dataset = self._dataset.map(tf.autograph.experimental.do_not_convert(changed)).prefetch(1)
-        if seed is None:
-            return dataset.rebatch(size)
-        # One order for all epochs, because a resumed run could not find its place in several.
-        return dataset.unbatch().shuffle(self._buffer, seed, False).batch(size)
+        @tf.autograph.experimental.do_not_convert
+        def reordered(number: Any, window: tuple[Any, Any]) -> tuple[Any, ...]:
+            order = tf.numpy_function(order_of, [number, *window], tf.int64)
+            return tuple(tf.gather(part, tf.ensure_shape(order, [None])) for part in window)
+
+        dataset = self._dataset.map(converted).prefetch(1)
+        if order_of is not None:
+            dataset = dataset.rebatch(window_rows).enumerate().map(reordered)
+        return dataset.rebatch(size)

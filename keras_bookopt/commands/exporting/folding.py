@@ -10,6 +10,7 @@ from keras import layers
 from ...compat.layers import operations_behind
 from ...layers import BatchNorm, Dropout
 from ...layers.standardize import Fitted
+from ..outputs import EXPORTED_MODEL_NAME
 from . import stock
 
 _LINEAR = (layers.Dense, layers.Conv1D, layers.Conv2D, layers.Conv3D)
@@ -17,7 +18,7 @@ _RECURRENT = (layers.SimpleRNN, layers.GRU, layers.LSTM)
 
 
 def _chain(layer: keras.Layer) -> list[keras.Layer]:
-    """A model's layers if each feeds only the next, and otherwise the model itself."""
+    """Returns a model's layers if each feeds only the next, and otherwise the model itself."""
     if type(layer) is keras.Sequential:
         inner = layer.layers
     elif isinstance(layer, keras.Function) and len(layer.operations) > 1:
@@ -39,7 +40,7 @@ def _is_linear(layer: keras.Layer) -> bool:
 
 
 def _lets_a_factor_through(layer: keras.Layer) -> bool:
-    """Whether f(p x) = p f(x) for a positive p."""
+    """Returns whether f(p x) = p f(x) for a positive p."""
     if type(layer) is layers.ReLU:
         return layer.max_value is None and not layer.threshold
     if type(layer) is layers.Activation:
@@ -51,6 +52,8 @@ def _lets_a_factor_through(layer: keras.Layer) -> bool:
 
 
 def _affine(norm: BatchNorm) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the gain and the offset that batch norm amounts to in inference."""
+
     def value(weight: Any, default: float) -> Any:
         return default if weight is None else weight.numpy().astype(float)
 
@@ -58,7 +61,7 @@ def _affine(norm: BatchNorm) -> tuple[np.ndarray, np.ndarray]:
     return gain, value(norm.beta, 0) - value(norm.moving_mean, 0) * gain
 
 
-class _Weighted:
+class _LinearLayer:
     """A dense or convolutional layer whose weights are being changed."""
 
     def __init__(self, layer: keras.Layer) -> None:
@@ -66,13 +69,14 @@ class _Weighted:
         self.kernel = np.asarray(layer.kernel, float)
         self.bias = np.asarray(layer.bias, float) if layer.use_bias else None
 
-    def after(self, gain: Any, offset: np.ndarray) -> None:
+    def absorb_on_output(self, gain: Any, offset: np.ndarray) -> None:
         """Takes over `gain * y + offset` on its output."""
         self.kernel = self.kernel * gain
         self.bias = offset if self.bias is None else self.bias * gain + offset
 
-    def before(self, gain: np.ndarray, offset: np.ndarray) -> None:
-        self.after(1, offset @ self.kernel)
+    def absorb_on_input(self, gain: np.ndarray, offset: np.ndarray) -> None:
+        """Takes over `gain * x + offset` on its input."""
+        self.absorb_on_output(1, offset @ self.kernel)
         self.kernel = gain[:, None] * self.kernel
 
     def built(self, x: keras.KerasTensor, strict: bool) -> keras.Layer:
@@ -86,13 +90,19 @@ class _Weighted:
 def folded(
     model: keras.Model, inputs: Any, x: keras.KerasTensor, strict: bool, folds: bool = True
 ) -> keras.Model:
-    """A stock model from `inputs` to `model(x)`. `strict` is that of `stock.copy`."""
+    """Returns a model of stock layers from `inputs` to `model(x)`.
+
+    Args:
+        x: What `model` takes, computed from `inputs`.
+        strict: Whether a class of the user's own is refused, rather than used as it is.
+        folds: Whether to fold, rather than only replace our layers by Keras's.
+    """
     steps: list[Any] = []
     for layer in _chain(model):
         if isinstance(layer, BatchNorm | Dropout | Fitted):
             steps.append(layer)
         else:
-            steps.append(_Weighted(layer) if _is_linear(layer) else stock.copy(layer, strict))
+            steps.append(_LinearLayer(layer) if _is_linear(layer) else stock.copy(layer, strict))
     # From the end, so that a layer which has been folded no longer stands in the way.
     for i in reversed(range(len(steps))):
         if folds and _fold(steps[i], steps[i - 1] if i else None, steps[i + 1 :]):
@@ -101,7 +111,7 @@ def folded(
         if isinstance(step, Fitted):
             x = step.as_operations(x)
             continue
-        if isinstance(step, _Weighted):
+        if isinstance(step, _LinearLayer):
             step = step.built(x, strict)
         elif isinstance(step, BatchNorm | Dropout):
             step = stock.copy(step, strict)
@@ -114,26 +124,27 @@ def folded(
         while operation.name in names:
             operation.name += "_"
         names.add(operation.name)
-    return keras.Model(inputs, x, name="exported")
+    return keras.Model(inputs, x, name=EXPORTED_MODEL_NAME)
 
 
 def _fold(layer: Any, previous: Any, following: list[Any]) -> bool:
+    """Folds the layer into a neighbour if it can, and returns whether it is no longer needed."""
     if isinstance(layer, Dropout):
-        taker = next((x for x in following if not _lets_a_factor_through(x)), None)
+        receiver = next((x for x in following if not _lets_a_factor_through(x)), None)
         p = 1.0 if layer.inverted else layer.keep_prob
-        if isinstance(taker, _Weighted):
-            taker.kernel = p * taker.kernel
-        elif type(taker) in _RECURRENT:
-            taker.cell.kernel.assign(p * taker.cell.kernel.numpy())  # type: ignore[union-attr]
+        if isinstance(receiver, _LinearLayer):
+            receiver.kernel = p * receiver.kernel
+        elif type(receiver) in _RECURRENT:
+            receiver.cell.kernel.assign(p * receiver.cell.kernel.numpy())  # type: ignore[union-attr]
         else:
             return p == 1
         return True
     if not isinstance(layer, BatchNorm) or layer.axis not in (-1, layer.input_spec.ndim - 1):
         return False
-    if isinstance(previous, _Weighted) and previous.layer.activation is keras.activations.linear:
-        previous.after(*_affine(layer))
+    if isinstance(previous, _LinearLayer) and previous.layer.activation is keras.activations.linear:
+        previous.absorb_on_output(*_affine(layer))
         return True
-    if following and isinstance(following[0], _Weighted) and following[0].kernel.ndim == 2:
-        following[0].before(*_affine(layer))
+    if following and isinstance(following[0], _LinearLayer) and following[0].kernel.ndim == 2:
+        following[0].absorb_on_input(*_affine(layer))
         return True
     return False

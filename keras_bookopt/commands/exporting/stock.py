@@ -11,7 +11,8 @@ from ...support.errors import InputError
 _COMMON = ("name", "dtype", "trainable")
 
 
-def _replaced(entry: dict[str, Any]) -> dict[str, Any]:
+def _stock_config(entry: dict[str, Any]) -> dict[str, Any]:
+    """Returns the config of the stock class that does in inference what one of ours does."""
     name, config = entry["class_name"], entry["config"]
     common = {key: config[key] for key in _COMMON if key in config}
     if name == "Dropout":
@@ -27,35 +28,36 @@ def _replaced(entry: dict[str, Any]) -> dict[str, Any]:
     return entry | stock | {"config": common | config}
 
 
-def _rewritten(config: Any) -> Any:
+def _with_stock_classes(config: Any) -> Any:
     if isinstance(config, list | tuple):
-        return type(config)(_rewritten(item) for item in config)
+        return type(config)(_with_stock_classes(item) for item in config)
     if not isinstance(config, dict):
         return config
     if "module" in config and "class_name" in config:
         package = str(config["module"]).partition(".")[0]
         if package == "keras_bookopt":
-            return _replaced(config)
+            return _stock_config(config)
         if package != "keras" or config["class_name"] == "Lambda":
             raise InputError(
                 f"The model uses {config['class_name']}, which needs your code to load. Export a "
                 "SavedModel instead: give -o a name that does not end in .keras."
             )
     return {
-        key: None if key == "compile_config" else _rewritten(value) for key, value in config.items()
+        key: None if key == "compile_config" else _with_stock_classes(value)
+        for key, value in config.items()
     }
 
 
 def copy(layer: keras.Layer, strict: bool) -> keras.Layer:
     """With `strict`, a class of the user's own is refused. Otherwise it is used as it is."""
     try:
-        config = _rewritten(keras.saving.serialize_keras_object(layer))
+        config = _with_stock_classes(keras.saving.serialize_keras_object(layer))
     except InputError:
         if strict:
             raise
         return layer
-    twin = keras.saving.deserialize_keras_object(config)
+    stock = keras.saving.deserialize_keras_object(config)
     norms = (x for x in all_layers(layer) if isinstance(x, BatchNorm))
     extra = {id(norm.moving_weight) for norm in norms}
-    twin.set_weights([w.numpy() for w in layer.weights if id(w) not in extra])
-    return twin
+    stock.set_weights([w.numpy() for w in layer.weights if id(w) not in extra])
+    return stock

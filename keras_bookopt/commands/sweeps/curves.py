@@ -5,27 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from .ranking import Entry
+from ...support.words import printable
+from ..curves import saved_figure
+from .ranking import RankedSetting
 
 _MOST_LINES = 20
 _MOST_BANDS = 6
 
 
-def draw(ranked: list[Entry], metric: str, path: Path) -> None:
-    """Each setting at its best rate: the mean over the seeds, in a band from lowest to highest."""
-    from matplotlib.figure import Figure
-
+def draw(ranked: list[RankedSetting], metric: str, path: Path) -> None:
+    """Draws each setting's mean over the seeds, in a band from the lowest to the highest."""
     shown = ranked[:_MOST_LINES]
-    views = dict.fromkeys([("loss", "step"), (metric, "step"), (metric, "seconds")])
-    figure = Figure(
-        figsize=(4.1 * len(views) + 2.6, max(3.6, 0.22 * len(shown))), layout="constrained"
-    )
+    views = list(dict.fromkeys([("loss", "step"), (metric, "step"), (metric, "seconds")]))
+    size = (4.1 * len(views) + 2.6, max(3.6, 0.22 * len(shown)))
+    with saved_figure(path, size, dpi=90, layout="constrained") as figure:
+        _draw_panels(figure, shown, views)
+
+
+def _draw_panels(figure: Any, shown: list[RankedSetting], views: list[tuple[str, str]]) -> None:
+    """Each view is the name of a logged quantity, and what to plot it against."""
     for panel, (name, axis) in zip(figure.subplots(1, len(views)), views, strict=True):
         lines = [
-            _curve(panel, entry, name, axis, position, len(shown) <= _MOST_BANDS)
-            for position, entry in enumerate(shown)
+            _draw_curve(panel, setting, name, axis, position, len(shown) <= _MOST_BANDS)
+            for position, setting in enumerate(shown)
         ]
-        _frame(panel, [line for line in lines if len(line)], name)
+        _set_limits(panel, [line for line in lines if len(line)], name)
         panel.set_title("training loss" if name == "loss" else name)
         panel.set_xlabel("seconds, without compiling" if axis == "seconds" else axis)
         ends = [line.get_xdata()[-1] for line in panel.lines if len(line.get_xdata())]
@@ -37,22 +41,26 @@ def draw(ranked: list[Entry], metric: str, path: Path) -> None:
     figure.legend(
         *figure.axes[0].get_legend_handles_labels(), loc="outside right upper", fontsize=9
     )
-    figure.savefig(path, dpi=90, format="png")
 
 
-def _curve(panel: Any, entry: Entry, name: str, axis: str, position: int, band: bool) -> np.ndarray:
-    runs = [[(e[axis], e.get(name)) for e in arm["epochs"]] for arm in entry.arms]
+def _draw_curve(
+    panel: Any, setting: RankedSetting, name: str, axis: str, position: int, band: bool
+) -> np.ndarray:
+    runs = [[(e[axis], e.get(name)) for e in arm["epochs"]] for arm in setting.arms]
     table = np.full((len(runs), max(map(len, runs)), 2), np.nan)
     for row, run in zip(table, runs, strict=True):
         row[: len(run)] = np.array(run, float).reshape(-1, 2)
     # Only as far as every seed that has any epochs went.
     table = table[np.isfinite(table[:, :1]).all(axis=(1, 2))]
     table = table[:, np.isfinite(table).all(axis=(0, 2))]
-    rate = f", rate {entry.learning_rate:g}" if entry.learning_rate else ""
-    label = f" {entry.label}{rate}{' (diverged)' * bool(entry.diverged)}".replace("$", r"\$")
+    rate = f", rate {setting.learning_rate:g}" if setting.learning_rate else ""
+    note = " (diverged)" if setting.diverged else ""
+    # Matplotlib hides a label that starts with an underscore, and takes dollars for mathematics.
+    label = printable(f" {setting.label}{rate}{note}").replace("$", r"\$")
     color, dashes = f"C{position % 10}", "-" if position < 10 else "--"
     x, y = table.mean(axis=0).T if table.size else (np.zeros(0), np.zeros(0))
-    panel.plot(x, y, dashes, color=color, label=label, linewidth=1.3, marker="." * (len(x) < 10))
+    marker = "." if len(x) < 10 else ""
+    panel.plot(x, y, dashes, color=color, label=label, linewidth=1.3, marker=marker)
     if table.size and band:
         panel.fill_between(
             x, table[..., 1].min(0), table[..., 1].max(0), color=color, alpha=0.15, lw=0
@@ -60,7 +68,7 @@ def _curve(panel: Any, entry: Entry, name: str, axis: str, position: int, band: 
     return y
 
 
-def _frame(panel: Any, lines: list[np.ndarray], name: str) -> None:
+def _set_limits(panel: Any, lines: list[np.ndarray], name: str) -> None:
     """Keeps a wild start, or one arm on its way to infinity, from flattening the rest."""
     if not lines:
         return
