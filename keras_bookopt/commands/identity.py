@@ -4,6 +4,7 @@ They are if their recipes agree in all that affects the weights, their data are 
 Python code computes the same. The checkpoints of each phase then make a check of their own.
 """
 
+import functools
 import hashlib
 import json
 import re
@@ -45,8 +46,13 @@ class RunIdentity:
 
     def arm_name(self) -> str:
         """Returns the name under which a sweep stores the result of the job's present recipe."""
-        described = json.dumps([self._job.written(), *self.hashes.values()])
+        described = json.dumps([self._job.written(), *self.hashes.values(), *self._report])
         return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    @functools.cached_property
+    def _report(self) -> list[dict[str, float]]:
+        """A run evaluates its `report` anew in each call, but a sweep keeps no weights for that."""
+        return self._job.untrained_report()
 
     def has_other_data_or_code(self, record: dict[str, Any]) -> bool:
         """Compares with the contents of a `run.json` or a `result.json`."""

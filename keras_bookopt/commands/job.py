@@ -87,6 +87,10 @@ class Job(abc.ABC):
         """Returns the metrics of simpler models, by their name."""
         return {}
 
+    def untrained_report(self) -> list[dict[str, float]]:
+        """Returns what each of the recipe's own metric functions gives at the initial weights."""
+        return []
+
     def steps_per_epoch(self, phase: Phase) -> int:
         return 1
 

@@ -123,7 +123,11 @@ class ResidualJob(Job):
     def metrics(self, splits: list[str] | None = None) -> dict[str, float]:
         loss, terms = self._objective().measure()
         metrics = {"loss": loss} | {f"loss_{name}": value for name, value in terms.items()}
-        if _REPORT in self.recipe.code:
-            with components.blaming(_REPORT, "report"):
-                metrics |= {k: float(v) for k, v in self.recipe.code[_REPORT](self.model).items()}
-        return metrics
+        return metrics | self._report() if _REPORT in self.recipe.code else metrics
+
+    def untrained_report(self) -> list[dict[str, float]]:
+        return [self.rebuilt()._report()] if _REPORT in self.recipe.code else []
+
+    def _report(self) -> dict[str, float]:
+        with components.blaming(_REPORT, "report"):
+            return {name: float(x) for name, x in self.recipe.code[_REPORT](self.model).items()}

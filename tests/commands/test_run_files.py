@@ -155,7 +155,7 @@ def test_a_tensorboard_folder_that_cannot_be_made_is_a_write_error(run):
 
 
 def test_a_batch_too_large_for_memory_names_its_key(tmp_path, monkeypatch):
-    monkeypatch.setattr(data_job, "fit", lambda *_, **__: keras.ops.ones((2**28, 2**28)))
+    monkeypatch.setattr(data_job, "fit", lambda *_, **__: np.ones((2**28, 2**28)))
     with pytest.raises(bookopt.InputError, match="`batch_size: 32` needs more memory"):
         train(tmp_path / "run")
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 
 from ...compat.layers import all_layers
 from ...layers import BatchNorm
@@ -17,7 +18,9 @@ def _stock_config(entry: dict[str, Any]) -> dict[str, Any]:
     common = {key: config[key] for key in _COMMON if key in config}
     if name == "Dropout":
         scale = 1.0 if config["inverted"] else config["keep_prob"]
-        name, config = "Rescaling", {"scale": scale, "offset": 0.0}
+        # `Rescaling` would round a plain number to float32, even in a float64 model.
+        exact_scale = keras.saving.serialize_keras_object(np.array([scale]))
+        name, config = "Rescaling", {"scale": exact_scale, "offset": 0.0}
     elif name == "BatchNorm":
         name = "BatchNormalization"
         config = {key: config[key] for key in ("axis", "epsilon", "center", "scale")}

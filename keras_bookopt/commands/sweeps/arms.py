@@ -86,7 +86,7 @@ class ArmTrainer:
             if isinstance(job, DataJob) and not job.validates:
                 raise InputError("a sweep chooses on validation rows, so keep some.", ("data",))
             job.check_phases()
-        return job.written(), self._identity.arm_name()
+            return job.written(), self._identity.arm_name()
 
     def train(self) -> dict[str, Any]:
         """Trains the arm that is open, and returns its record."""
