@@ -88,7 +88,7 @@ class Job(abc.ABC):
         return {}
 
     def untrained_report(self) -> list[dict[str, float]]:
-        """Returns what each of the recipe's own metric functions gives at the initial weights."""
+        """Returns what each of the recipe's own metric functions gives near the initial weights."""
         return []
 
     def steps_per_epoch(self, phase: Phase) -> int:

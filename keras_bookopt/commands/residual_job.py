@@ -51,16 +51,20 @@ class ResidualJob(Job):
             }
         # Resampling replaces the points, so a checkpoint knows the first ones by these sums.
         self._first_points = {name: _sums(array) for name, array in drawn.items()}
-        self._refuse_code_for_another_backend()
-        with components.blaming(("residuals", "weights"), "residuals"):
-            self._terms = self._objective().measure()[1]
+        try:
+            with components.blaming(("residuals", "weights"), "residuals"):
+                self._terms = self._objective().measure()[1]
+        except InputError:
+            self._blame_another_backend()
+            raise
 
-    def _refuse_code_for_another_backend(self) -> None:
+    def _blame_another_backend(self) -> None:
+        """Raises a clearer error if the code that has failed imports only the other framework."""
         code, in_use = self.recipe.code[_FUNCTION], keras.config.backend()
         imported = {v.__name__ for v in code.names().values() if isinstance(v, ModuleType)}
         frameworks = {name.partition(".")[0] for name in imported} & {"tensorflow", "jax"}
         if frameworks and in_use not in frameworks:
-            (needed,) = frameworks
+            needed = max(frameworks)
             raise InputError(
                 f"{code.path.name} is written for {needed}, but Keras is running on {in_use}. Run "
                 f"the same command with KERAS_BACKEND={needed}.",
@@ -126,7 +130,13 @@ class ResidualJob(Job):
         return metrics | self._report() if _REPORT in self.recipe.code else metrics
 
     def untrained_report(self) -> list[dict[str, float]]:
-        return [self.rebuilt()._report()] if _REPORT in self.recipe.code else []
+        if _REPORT not in self.recipe.code:
+            return []
+        job = self.rebuilt()
+        # With biases of zero, a report at the origin would be zero whatever its code.
+        for weight in job.model.trainable_weights:
+            weight.assign(weight.numpy() + 0.01)
+        return [job._report()]
 
     def _report(self) -> dict[str, float]:
         with components.blaming(_REPORT, "report"):

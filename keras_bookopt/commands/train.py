@@ -148,10 +148,14 @@ class _RunWriter:
         job, out, earlier = self._job, self._out, self._earlier_result
         result = self._result(trained)
         same_weights = earlier is not None and earlier["weights_sha256"] == result["weights_sha256"]
-        if earlier and same_weights and trained.were_already_finished:
-            # The versions, the hardware and the time stay those of the call that trained.
-            result = earlier | {key: result[key] for key in ("metrics", "epochs")}
-        if not (same_weights and folder.has_whole_model(out)):
+        has_model = folder.has_whole_model(out)
+        if earlier and trained.were_already_finished:
+            # On another platform, batch norm's statistics may differ in their last digits.
+            same_weights = same_weights or (has_model and earlier["epochs"] == self._epochs)
+            if same_weights:
+                # The versions, the hardware and the time stay those of the call that trained.
+                result = earlier | {key: result[key] for key in ("metrics", "epochs")}
+        if not (same_weights and has_model):
             with files.replacing(out / "model.keras") as draft:
                 job.model.save(draft)
                 if not same_weights:

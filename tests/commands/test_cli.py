@@ -4,6 +4,7 @@ import json
 
 import keras
 import numpy as np
+import pytest
 from helpers import python
 from recipe_helpers import IRIS, write
 

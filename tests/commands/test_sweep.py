@@ -25,8 +25,8 @@ sweep:
 
 @pytest.fixture
 def loops(monkeypatch):
-    made, original = [], loop.Loop.__init__
-    monkeypatch.setattr(loop.Loop, "__init__", lambda *a: made.append(a) or original(*a))
+    made, original = [], loop.DeviceLoop.__init__
+    monkeypatch.setattr(loop.DeviceLoop, "__init__", lambda *a: made.append(a) or original(*a))
     return made
 
 

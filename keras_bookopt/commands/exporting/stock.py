@@ -18,9 +18,10 @@ def _stock_config(entry: dict[str, Any]) -> dict[str, Any]:
     common = {key: config[key] for key in _COMMON if key in config}
     if name == "Dropout":
         scale = 1.0 if config["inverted"] else config["keep_prob"]
-        # `Rescaling` would round a plain number to float32, even in a float64 model.
-        exact_scale = keras.saving.serialize_keras_object(np.array([scale]))
-        name, config = "Rescaling", {"scale": exact_scale, "offset": 0.0}
+        if "float64" in str(config.get("dtype")):
+            # `Rescaling` would round a plain number to float32.
+            scale = keras.saving.serialize_keras_object(np.array([scale]))
+        name, config = "Rescaling", {"scale": scale, "offset": 0.0}
     elif name == "BatchNorm":
         name = "BatchNormalization"
         config = {key: config[key] for key in ("axis", "epsilon", "center", "scale")}
