@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import gc
+import importlib
 import logging
 import os
 import sys
@@ -52,6 +53,10 @@ def library() -> Iterator[Any]:
     gc.disable()
     with _without_stderr():
         import keras_bookopt
+
+        # On JAX, Keras imports TensorFlow only later, when it first looks at some data.
+        with contextlib.suppress(ImportError):
+            importlib.import_module("tensorflow")
     gc.freeze()
     gc.enable()
     atexit.register(gc.freeze)

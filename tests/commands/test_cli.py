@@ -55,7 +55,7 @@ def test_escape_codes_stay_text_and_a_page_of_the_users_is_kept(tmp_path):
     assert (result.returncode, (tmp_path / "diagnosis.html").read_text()) == (2, "mine")
 
 
-def test_jax_is_as_quiet(tmp_path):
+def test_on_jax_a_recipe_for_tensorflow_gets_one_line_and_no_log(tmp_path):
     pytest.importorskip("jax")
     arguments = ["-m", "bookopt_cli", "train", "poisson", "--allow-code"]
     result = python(*arguments, cwd=tmp_path, KERAS_BACKEND="jax")
