@@ -115,7 +115,7 @@ class _SplitScan:
         """Keeps the rows with the highest hashes: a fair sample, even of a sorted stream."""
         lowest_kept = self._sample[0][0] if len(self._sample) == _SAMPLE_ROWS else 0
         for i in np.flatnonzero(hashes >= np.uint64(lowest_kept)):
-            entry = (int(hashes[i]), self.count + i, np.array(rows.x[i]), np.array(rows.y[i]))
+            entry = (int(hashes[i]), self.count + int(i), np.array(rows.x[i]), np.array(rows.y[i]))
             heapq.heappush(self._sample, entry)
             if len(self._sample) > _SAMPLE_ROWS:
                 heapq.heappop(self._sample)

@@ -11,11 +11,14 @@ import pytest
 from helpers import python
 from PIL import Image
 from recipe_helpers import IRIS, write
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from table_helpers import HEADER, RECIPE, houses, read, save
 
 import keras_bookopt as bookopt
+from keras_bookopt.commands import baselines
 from keras_bookopt.commands.exporting import folding, raw_columns
+from keras_bookopt.data.dataset import Dataset
+from keras_bookopt.data.sources import Rows
 
 ROWS = houses()
 NEW = houses(12, seed=1)
@@ -64,6 +67,16 @@ def test_the_summary_says_when_a_network_is_not_worth_it(tmp_path):
     linear = run.result["baselines"]["linear"]["val_rmse"]
     assert linear == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-3)
     assert "does no better than a" in run.summary()
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_linear_baseline_is_scikit_learns_logistic_regression(classes):
+    rng = np.random.default_rng(0)
+    x, new = rng.normal(size=(40, 6)), rng.normal(size=(2000, 6))
+    y = np.argmax(x[:, :classes] + rng.normal(size=(40, classes)), axis=1)
+    theirs = LogisticRegression(tol=1e-8).fit(x, y).predict(new)
+    data = Dataset(Rows(x, y), Rows(new, theirs), None, list(range(classes)), -1)
+    assert baselines.measure(data, [], ["val"])["linear"]["val_accuracy"] > 0.998
 
 
 def test_columns_match_by_name(run, tmp_path):
