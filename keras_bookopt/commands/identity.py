@@ -59,10 +59,12 @@ class RunIdentity:
         changed = changed_hashes(record, self.hashes)
         if changed != ["behaviour_sha256"]:
             return bool(changed)
-        # This hash is exact to the bit, so it proves nothing on another platform, or for code that
-        # draws unseeded random numbers. The checkpoints, which allow for both, then decide alone.
+        # This hash is exact to the bit, so it proves nothing on other devices or versions, or for
+        # code that draws unseeded random numbers. The checkpoints, which allow for all of these,
+        # then decide alone.
+        is_distributed = self._job.strategy is not None or "distribute" in record.get("recipe", {})
         return (
-            not environment.differences(record)
+            not (is_distributed or environment.differences(record))
             and self._job.behaviour_sha256() == self.hashes["behaviour_sha256"]
         )
 
