@@ -25,13 +25,13 @@ hypothesis.settings.load_profile("quick")
 
 # With `--lowest-versions`, these files run whole, and of the others the tests marked `internals`.
 ON_LOWEST_VERSIONS = (
-    *(
-        "test_fit.py",
-        "test_fit_callbacks.py",
-        "test_first_order_in_keras.py",
-        "test_checkpoints.py",
-    ),
-    *("test_format_1.py", "test_cli.py", "test_tables.py", "test_recipe_reading.py"),
+    "test_fit.py",
+    "test_fit_callbacks.py",
+    "test_first_order_in_keras.py",
+    "test_checkpoints.py",
+    "test_cli.py",
+    "test_tables.py",
+    "test_recipe_reading.py",
 )
 
 

@@ -63,7 +63,7 @@ def _logistic_regression(x: np.ndarray, y: np.ndarray) -> Predictor:
 
 def _softmax_classifier(x: np.ndarray, labels: np.ndarray) -> Predictor:
     """Minimises what scikit-learn's `LogisticRegression` does, without its warning at the limit."""
-    from scipy import optimize, special  # type: ignore[import-untyped]
+    from scipy import optimize, special
 
     classes, positions = np.unique(labels, return_inverse=True)
     rows, shape = np.arange(len(x)), (x.shape[1] + 1, len(classes))

@@ -18,7 +18,7 @@ from ..recipe import components, network
 from ..recipe.loading import MODEL_CODE, Recipe
 from ..recipe.phases import Phase
 from ..recipe.schema import SOURCES, Data
-from ..recipe.task import Task
+from ..recipe.task import PredictionTask
 from ..support import precision, seeds
 from ..support.errors import InputError
 from ..training.evaluation import evaluate
@@ -43,7 +43,7 @@ class DataJob(Job):
 
     def __init__(self, recipe: Recipe, data: Dataset | None = None) -> None:
         self.data = data = data or _read(recipe)
-        self.task = task = Task(recipe, data)
+        self.task = task = PredictionTask(recipe, data)
         self.loss_component, self.classes = task.loss_component, data.classes
         assert recipe.settings.data is not None
         first_of = {component.entry.cls: component for component in reversed(list(recipe.layers))}

@@ -1,7 +1,5 @@
 """`bookopt diagnose`: for a model, a recipe or a run."""
 
-import zipfile
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ from ..support.errors import InputError
 from . import folder
 from .data_job import DataJob
 from .folder import Run
+from .identity import RunIdentity
 from .preparing import prepared
 
 _RUN_FILES = ("run.json", "result.json")
@@ -32,7 +31,6 @@ def diagnose(
     initial_weights: Sequence[Any] | None = None,
     seed: int = 0,
     out: str | Path | None = None,
-    overwrite: bool = True,
     overrides: Sequence[str] = (),
     allow_code: bool = False,
 ) -> Report:
@@ -50,7 +48,6 @@ def diagnose(
             the layers' initializers draw them again.
         seed: Decides which rows are drawn for the measurements.
         out: An .html file to write, with the findings and the plots.
-        overwrite: If False, the only file that `out` may replace is an earlier diagnosis.
         overrides: For a recipe or a run, changes such as "train.batch_size=64".
         allow_code: Whether a recipe may run the Python files that it names.
 
@@ -67,7 +64,7 @@ def diagnose(
         'learning_rate_too_low'
     """
     if out is not None:
-        check_page_path(Path(out), overwrite)
+        check_page_path(Path(out))
     if isinstance(subject, keras.Model):
         if x is None:
             raise ValueError("Give the training data as `x` and `y`.")
@@ -89,7 +86,7 @@ def diagnose(
             raise TypeError("A recipe or a run brings its own data. Change it with `overrides`.")
         report = _diagnose_recipe(subject, overrides, allow_code, seed)
     if out is not None:
-        report.save(out, overwrite=overwrite)
+        report.save(out)
     return report
 
 
@@ -103,7 +100,7 @@ def _diagnose_recipe(
     with prepared(Recipe(subject, overrides, allow_code)) as job:
         if not isinstance(job, DataJob):
             raise InputError("a diagnosis needs `data`.", ("residuals",))
-        if run and job.data_sha256() != run.result["data_sha256"]:
+        if run and RunIdentity(job).has_other_data_or_code(run.result):
             raise InputError(
                 f"The data or the code have changed since the run in {run.folder}. Diagnose its "
                 "recipe.yaml instead, or train again."
@@ -115,7 +112,7 @@ def _diagnose_recipe(
         job.compile(phase)
         initial_weights = job.model.get_weights()
         if run and run.status != "diverged":
-            _load_saved_state(job.model, run.folder / "model.keras")
+            _load_saved_state(job.model, folder.model_path(run.folder))
         return diagnose_model(
             job.model,
             *job.feed("train", seed=0),
@@ -145,17 +142,6 @@ def _finished_run(subject: str | Path | Run) -> Run:
 
 def _load_saved_state(model: keras.Model, path: Path) -> None:
     """Loads the weights and the optimizer's state from a run's saved model."""
-    if not path.is_file():
-        raise InputError(f"{path} is missing. `bookopt train` will write it again.")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            is_intact = archive.testzip() is None and "model.weights.h5" in archive.namelist()
-    except PermissionError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from error
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        is_intact = False
-    if not is_intact:
-        raise InputError(f"{path} is damaged. Remove it and run `bookopt train` again.")
     model.optimizer.build(model.trainable_variables)
     try:
         model.load_weights(path)

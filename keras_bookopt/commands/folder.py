@@ -174,7 +174,7 @@ def has_whole_model(folder: Path) -> bool:
     try:
         with zipfile.ZipFile(folder / "model.keras") as archive:
             return archive.testzip() is None
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error):
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return False
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..recipe import catalogue
 from ..recipe.loading import Recipe
 from ..support.errors import InputError
 from . import environment
@@ -112,7 +113,11 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[tuple[str, Any, Any]]
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):
+        owner = key.rpartition(".")[2]
         for name in old | new:
+            # An upgrade may give a class a new argument, which the run has never heard of.
+            if name not in old and catalogue.is_default(owner, name, new[name]):
+                continue
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif _without_folder(old) != _without_folder(new):
         yield key, old, new

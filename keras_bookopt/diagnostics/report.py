@@ -2,7 +2,6 @@
 
 import base64
 import html
-import os
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,12 +31,6 @@ main {display: grid; gap: 1rem;
   grid-template-columns: repeat(auto-fit, minmax(min(30rem, 100%), 1fr))}
 figure {margin: 0} img {max-width: 100%} figcaption, small {color: #555}
 """
-
-# A file that starts like this is one of our pages.
-_PAGE_START = (
-    '<!DOCTYPE html>\n<html lang="en"><meta charset="utf-8"><title>Diagnosis</title>\n'
-    '<meta name="viewport" content="width=device-width"><style>\nbody {font: '
-)
 
 
 @dataclass(frozen=True)
@@ -120,19 +113,18 @@ class Report:
             [*parts, "<h2>Measurements</h2><main>", *figures, "</main>", *absent, "</html>"]
         )
 
-    def save(self, path: str | Path, *, overwrite: bool = True) -> None:
+    def save(self, path: str | Path) -> None:
         """Writes the page.
 
         Args:
             path: An .html file. Missing folders are made.
-            overwrite: If False, the only file that may be replaced is an earlier diagnosis.
 
         Raises:
-            InputError: If the name is not an .html file's, or another file is in the way.
+            InputError: If the name is not an .html file's.
             WriteError: If the disk is full or read-only.
         """
         path, page = Path(path), self.page()
-        check_page_path(path, overwrite)
+        check_page_path(path)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with files.replacing(path) as draft:
@@ -145,22 +137,10 @@ class Report:
             ) from error
 
 
-def check_page_path(path: Path, overwrite: bool) -> None:
+def check_page_path(path: Path) -> None:
     """Raises `InputError` unless `Report.save` may write to this path."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The page's name must end in .html, but is {path}.")
-    if not overwrite and os.path.lexists(path) and not _is_our_page(path):
-        raise InputError(
-            f"{path} exists and is not an earlier diagnosis. Move it, or name the page with --out."
-        )
-
-
-def _is_our_page(path: Path) -> bool:
-    try:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            return file.read(len(_PAGE_START)) == _PAGE_START
-    except OSError:
-        return False
 
 
 def diagnose_model(

@@ -142,6 +142,13 @@ def entries(kind: str) -> dict[str, Entry]:
     return {squeezed(entry.name): entry for entry in reversed(found)}
 
 
+def is_default(name: str, argument: str, value: object) -> bool:
+    """Returns whether a class of this name has this default value for the argument."""
+    namesakes = (entries(kind).get(squeezed(name)) for kind in KINDS)
+    parameters = (entry.parameters.get(argument) for entry in namesakes if entry)
+    return any(parameter.default == value for parameter in parameters if parameter)
+
+
 @functools.cache
 def activations() -> list[str]:
     names = (name for name in dir(keras.activations) if not name.startswith("_"))

@@ -34,7 +34,7 @@ def output_layer(units: int, activation: str | None = None) -> keras.Layer:
     )
 
 
-class Task:
+class PredictionTask:
     """The output layer, the loss and the metrics that suit the data's targets.
 
     Attributes:

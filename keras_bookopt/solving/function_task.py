@@ -23,6 +23,7 @@ class Unknowns:
     metrics: Sequence[keras.Metric] = ()
     layers: Sequence[keras.Layer] = ()
     built = True
+    train_function = None  # Keras's `TensorBoard` looks here for a graph to draw.
     _initial_epoch: int | None = None  # Keras's `BackupAndRestore` sets this.
 
     def __init__(
@@ -42,6 +43,12 @@ class Unknowns:
     def set_weights(self, values: Sequence[np.ndarray]) -> None:
         for variable, value in zip(self.weights, values, strict=True):
             variable.assign(value)
+
+    def save(self, filepath: str | Path, overwrite: bool = True) -> None:
+        raise ValueError(
+            "A function has no model to save. Give `ModelCheckpoint` `save_weights_only=True`, or "
+            "use `checkpoint_dir`."
+        )
 
     def save_weights(self, filepath: str | Path, overwrite: bool = True) -> None:
         self._as_model().save_weights(filepath, overwrite)

@@ -1,4 +1,4 @@
-"""The JAX backend: `KERAS_BACKEND=jax pytest tests/backend/test_on_jax.py`. It needs no TensorFlow."""
+"""The JAX backend, without TensorFlow: `KERAS_BACKEND=jax pytest tests/backend/test_on_jax.py`."""
 
 import keras
 import numpy as np

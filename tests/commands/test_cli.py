@@ -1,16 +1,21 @@
 """The `bookopt` command, in processes of its own."""
 
 import json
+import re
 
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import python
 from recipe_helpers import IRIS, write
 
 
 def bookopt(*arguments, cwd):
-    return python("-m", "bookopt_cli", *arguments, cwd=cwd)
+    result = python("-m", "bookopt_cli", *arguments, cwd=cwd)
+    if tf.__version__.startswith("2.20"):  # No setting turns off its note on the first compilation.
+        result.stderr = re.sub(r"(.*InitializeLog.*\n)?.*using XLA!.*\n", "", result.stderr)
+    return result
 
 
 def test_help_imports_no_framework(tmp_path):

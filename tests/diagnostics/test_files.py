@@ -11,6 +11,7 @@ from helpers import network, regression
 from recipe_helpers import write
 
 import keras_bookopt as bookopt
+from keras_bookopt.commands.outputs import default_diagnosis
 
 
 @pytest.fixture(scope="module")
@@ -29,16 +30,14 @@ def run(finished_run, tmp_path):
     return Path(shutil.copytree(finished_run, tmp_path / "run"))
 
 
-def test_a_foreign_page_is_replaced_only_if_it_was_named(report, tmp_path):
-    page, mine = tmp_path / "diagnosis.html", b"<!DOCTYPE html>\n<title>Diagnosis</title>\xff"
+def test_a_foreign_page_is_replaced_only_if_it_was_named(report, run):
+    page, mine = run / "diagnosis.html", b"<!DOCTYPE html>\n<title>Diagnosis</title>\xff"
     page.write_bytes(mine)
-    with pytest.raises(bookopt.InputError, match="not an earlier diagnosis"):
-        bookopt.diagnose(network("adam"), *regression(), out=page, overwrite=False)
+    with pytest.raises(bookopt.InputError, match="is no diagnosis"):
+        default_diagnosis(run)
     assert page.read_bytes() == mine
     report.save(page)
-    page.write_text(page.read_text("utf-8") + "stale", "utf-8")
-    report.save(page, overwrite=False)
-    assert page.read_text("utf-8").endswith("</html>")
+    assert default_diagnosis(run) == page
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])

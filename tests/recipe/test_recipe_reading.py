@@ -89,7 +89,7 @@ ALIASES = (
         ("adam", "\n    adam:\n      learning_rate: 0,001", 9, "a number such as"),
         ("adam", "{adam: {global_clipnorm: 0}}", 7, "global_clipnorm=0"),
         ("dense: 8", "dens: 8", 4, "Did you mean 'dense'"),
-        ("dense: 8", "dense: -8", 4, "units"),
+        ("dense: 8", "dense: -8", 4, "-8"),
         ("dense: 8", "dense:\n    units: 8", 4, "indented further"),
         ("dense: 8", "dense: {units: 8, activation: relo}", 4, "Did you mean 'relu'"),
         ("dense: 8", "dense: {units: 8, use_bias: nope}", 4, "true or false"),

@@ -82,6 +82,19 @@ def test_a_run_is_extended(name, state, stored):
     assert bookopt.export(run).error <= 1e-5
 
 
+def test_a_run_is_extended_after_keras_has_added_an_argument(stored):
+    folder, recipe = stored / "arrays_finished", stored / "sources" / "arrays.yaml"
+    record = json.loads((folder / "run.json").read_text())
+    del record["recipe"]["loss"]["sparse_categorical_crossentropy"]["axis"]
+    (folder / "run.json").write_text(json.dumps(record))
+    other = "loss={sparse_categorical_crossentropy: {axis: 1}}"
+    with pytest.raises(bookopt.InputError, match="axis"):
+        bookopt.train(recipe, folder, [other], verbose=False)
+    run = bookopt.train(recipe, folder, [RUNS["arrays"][1]], verbose=False)
+    losses = [float(row["loss"]) for row in history_of(run)]
+    np.testing.assert_allclose(losses, EXPECTED["arrays"]["further"], rtol=1e-4)
+
+
 def test_a_sweep_keeps_its_arms_and_its_winner_trains(stored):
     old = {path.name: path.read_bytes() for path in (stored / "sweep" / "arms").iterdir()}
     winner = bookopt.train(
