@@ -60,7 +60,7 @@ def changed(root: Node, keys: Sequence[str], value: Node) -> Node:
 def with_phases(root: Node) -> Node:
     train = root.value.get("train")
     if train is not None and isinstance(train.value, dict):
-        root = root.holding(root.value | {"train": train.holding([train])})
+        root = root.with_value(root.value | {"train": train.with_value([train])})
     return root
 
 
@@ -120,7 +120,7 @@ def _merged(old: Node, new: Node, name: str) -> Node:
     items = dict(_kept(old.value, list(new.value), name))
     for key, node in new.value.items():
         items[key] = _merged(items[key], node, key) if key in items else node
-    return new.holding(items)
+    return new.with_value(items)
 
 
 def _overridden(node: Node, keys: Sequence[str], value: Node, name: str) -> Node:
@@ -128,7 +128,7 @@ def _overridden(node: Node, keys: Sequence[str], value: Node, name: str) -> Node
         return value
     key, rest = keys[0], keys[1:]
     if name == "train" and key.isdecimal() != isinstance(node.value, list):
-        node = node.holding([node]) if key.isdecimal() else _only_phase(node, value)
+        node = node.with_value([node]) if key.isdecimal() else _only_phase(node, value)
     if isinstance(node.value, list):
         if not key.isdecimal() or int(key) >= len(node.value):
             raise value.error(
@@ -136,8 +136,8 @@ def _overridden(node: Node, keys: Sequence[str], value: Node, name: str) -> Node
             )
         items = list(node.value)
         items[int(key)] = _overridden(items[int(key)], rest, value, "")
-        return node.holding(items)
+        return node.with_value(items)
     _refuse_to_drop_shorthand(node, name, value)
     old = _kept(node.value, [key], name) if isinstance(node.value, dict) else {}
-    inner = _overridden(old.get(key, value.holding(None)), rest, value, key)
-    return (node if old else value).holding(old | {key: inner})
+    inner = _overridden(old.get(key, value.with_value(None)), rest, value, key)
+    return (node if old else value).with_value(old | {key: inner})
