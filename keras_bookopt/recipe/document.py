@@ -99,7 +99,7 @@ class _RecipeLoader(yaml.BaseLoader):
         event = self.peek_event()
         problem = None
         if isinstance(event, yaml.AliasEvent):
-            marked = self.anchors.get(event.anchor)
+            marked = self.anchors.get(str(event.anchor))
             if marked is None or marked.end_mark is None:
                 problem = f"no complete value above is marked '&{event.anchor}'."
         elif event.tag is not None:

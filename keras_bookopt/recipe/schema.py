@@ -8,26 +8,46 @@ from .document import standard_key
 
 SOURCES = ("dataset", "table", "arrays", "idx", "python")
 TABLE_KEYS = (
-    *("target", "id", "ignore", "categorical", "order_by"),
-    *("skip_blank_targets", "sheet", "decimal", "date_order"),
+    "target",
+    "id",
+    "ignore",
+    "categorical",
+    "order_by",
+    "skip_blank_targets",
+    "sheet",
+    "decimal",
+    "date_order",
 )
 
 
-def _not_a_truth_value(value: Any) -> Any:
+def _refuse_boolean(value: Any) -> Any:
+    """Stops pydantic from reading `yes` as the number 1."""
     if isinstance(value, bool):
         raise ValueError("a number is needed here")
     return value
 
 
-_Word = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-_Number = BeforeValidator(_not_a_truth_value)
-_Listed = BeforeValidator(lambda v: [] if v is None else v if isinstance(v, list) else [v])
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
 
-Count = Annotated[int, Field(ge=1, le=10**9), _Number]
-Names = Annotated[list[str], _Listed]
+
+def _as_list(value: Any) -> list[Any]:
+    """Lets a recipe leave out the brackets around a single item."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+_AnyCase = BeforeValidator(_lower_case)
+_NotBoolean = BeforeValidator(_refuse_boolean)
+_OneOrList = BeforeValidator(_as_list)
+
+Count = Annotated[int, Field(ge=1, le=10**9), _NotBoolean]
+Names = Annotated[list[str], _OneOrList]
 
 
 def _share_or_file(value: Any) -> Any:
+    """Accepts a share of the rows, such as 0.2 or 20%, or the name of a file."""
     if isinstance(value, str) and value.rstrip().endswith("%"):
         return float(value.rstrip(" %")) / 100
     if not isinstance(value, str) and not (type(value) in (int, float) and 0 <= value < 1):
@@ -39,11 +59,13 @@ HeldOut = Annotated[float | str, BeforeValidator(_share_or_file)]
 
 
 def _component(kind: str) -> Any:
-    """Marks a field for `json_schema`, which puts that kind's components there."""
+    """Marks a field that holds a component, so that `json_schema` can list the choices."""
     return Field(json_schema_extra={"component": kind})
 
 
 class Section(BaseModel):
+    """A mapping in a recipe. An unknown key is an error."""
+
     model_config = ConfigDict(
         extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True
     )
@@ -52,8 +74,8 @@ class Section(BaseModel):
 class Data(Section):
     """One source of data, and how to split it."""
 
-    dataset: Annotated[str, _Word] | None = None
-    """One of scikit-learn's bundled sets, or of `keras.datasets`."""
+    dataset: Annotated[str, _AnyCase] | None = None
+    """The name of a data set that comes with scikit-learn or is in `keras.datasets`."""
     table: str | None = None
     """A CSV, TSV, Parquet or Excel file."""
     arrays: str | None = None
@@ -76,16 +98,16 @@ class Data(Section):
     """Whether to leave out rows without a target."""
     sheet: str | None = None
     """The workbook's sheet, if several have the columns."""
-    decimal: Annotated[Literal["point", "comma"] | None, _Word] = None
-    """The decimal mark. By default the cells show it."""
-    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, _Word] = None
-    """How to read 01/02/03. By default the cells show it."""
-    split: Annotated[Literal["random", "ordered"] | None, _Word] = None
+    decimal: Annotated[Literal["point", "comma"] | None, _AnyCase] = None
+    """The decimal mark. By default it is inferred from the cells."""
+    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, _AnyCase] = None
+    """How to read 01/02/03. By default it is inferred from the cells."""
+    split: Annotated[Literal["random", "ordered"] | None, _AnyCase] = None
     """`ordered` holds out the last rows, as a time series needs."""
     validation: HeldOut = 0.2
-    """The share of the rows, test rows aside, to validate on; or for a table, another file."""
+    """The share of the non-test rows to validate on. For a table, it may be another file."""
     test: HeldOut = 0.0
-    """The share of the rows to test on; or for a table, another file."""
+    """The share of the rows to test on. For a table, it may be another file."""
     scale: bool = True
     """Whether to standardise the inputs with the statistics of the training rows."""
 
@@ -94,8 +116,9 @@ class Data(Section):
         if sum(getattr(self, name) is not None for name in SOURCES) != 1:
             raise ValueError(f"give exactly one of {', '.join(SOURCES)}")
         if self.table is None:
-            for name in (name for name in TABLE_KEYS if getattr(self, name)):
-                raise ValueError(f"`{name}` goes with `table`")
+            for name in TABLE_KEYS:
+                if getattr(self, name):
+                    raise ValueError(f"`{name}` goes with `table`")
             if isinstance(self.validation, str) or isinstance(self.test, str):
                 raise ValueError("`validation` and `test` are shares such as 0.2")
         elif not self.target:
@@ -113,7 +136,7 @@ class Residuals(Section):
     """file.py:name of a function from the model and the points to named residuals."""
     inputs: Count
     outputs: Count = 1
-    weights: dict[str, Annotated[float, Field(ge=0), _Number]] = {}
+    weights: dict[str, Annotated[float, Field(ge=0), _NotBoolean]] = {}
     """The weight of each term's mean square; 1 unless given."""
     points: str | None = None
     """file.py:name of a function from a NumPy generator and the model to named arrays."""
@@ -122,40 +145,42 @@ class Residuals(Section):
 
 
 class Phase(Section):
-    """Some epochs with one optimizer."""
+    """One phase of training: a number of epochs with one optimizer."""
 
     optimizer: Annotated[Any, _component("optimizer")] = "adam"
     epochs: Count
-    batch_size: Annotated[Count | Literal["full"] | None, _Word] = None
+    batch_size: Annotated[Count | Literal["full"] | None, _AnyCase] = None
     """By default 32, or all the rows for a second-order optimizer."""
     resample_every: Count | None = None
-    """Draw the points of `residuals` again after so many epochs."""
+    """How many epochs pass before the points of `residuals` are drawn again."""
     shuffle: bool = True
     freeze: Names = []
     """The names of layers that do not learn in this phase."""
     log_curvature: bool = False
-    """Whether to add g'g and g'Hg to the history."""
+    """Whether to log the squared gradient norm g'g and the curvature g'Hg along the gradient."""
     early_stopping: Annotated[Any, _component("early_stopping")] = None
     reduce_lr_on_plateau: Annotated[Any, _component("reduce_lr_on_plateau")] = None
 
 
 class Mirrored(Section):
-    """Several devices of one machine."""
+    """Data-parallel training on several devices of one machine."""
 
-    devices: Annotated[int, Field(ge=1, le=64), _Number] | list[str] | None = None
-    """How many, or their names. By default every GPU. Without one, a number splits the CPU."""
+    devices: Annotated[int, Field(ge=1, le=64), _NotBoolean] | list[str] | None = None
+    """A count or a list of names; by default every GPU. With no GPU, a count splits the CPU."""
 
 
 class MultiWorker(Section):
-    """The machines that TF_CONFIG lists."""
+    """Data-parallel training on the machines that TF_CONFIG lists."""
 
-    timeout: Annotated[float, Field(gt=0), _Number] = 90
+    timeout: Annotated[float, Field(gt=0), _NotBoolean] = 90
     """Seconds to wait for the other workers to start."""
 
 
 class Tpu(Section):
+    """Data-parallel training on the cores of a TPU."""
+
     name: str = "local"
-    """The TPU's name or address, unless this is its own machine."""
+    """The TPU's name or address. `local` is the TPU attached to this machine."""
 
 
 class Distribute(Section):
@@ -177,29 +202,29 @@ class Distribute(Section):
 class Settings(Section):
     """A keras_bookopt recipe."""
 
-    seed: Annotated[int, Field(ge=0), _Number] = 0
-    task: Annotated[Literal["classification", "regression"] | None, _Word] = None
-    """Adds the output layer and picks the loss."""
+    seed: Annotated[int, Field(ge=0), _NotBoolean] = 0
+    task: Annotated[Literal["classification", "regression"] | None, _AnyCase] = None
+    """The kind of problem. It decides the output layer and the default loss."""
     dtype: Annotated[
-        Literal["float32", "float64", "mixed_bfloat16", "mixed_float16"] | None, _Word
+        Literal["float32", "float64", "mixed_bfloat16", "mixed_float16"] | None, _AnyCase
     ] = None
     """By default float32, or float64 if a phase is second order."""
-    threads: Annotated[int, Field(ge=1, le=1024), _Number] | None = None
+    threads: Annotated[int, Field(ge=1, le=1024), _NotBoolean] | None = None
     """How many threads one operation may use. By default, one for each core."""
     distribute: Distribute | None = None
     data: Data | None = None
     residuals: Residuals | None = None
-    model: Annotated[list[Annotated[Any, _component("layer")]], _Listed] = []
+    model: Annotated[list[Annotated[Any, _component("layer")]], _OneOrList] = []
     """The hidden layers, or `python: file.py:name` for a whole model."""
-    initialize: Annotated[list[Literal["unit_variance", "output_bias"]], _Listed] = []
-    """Initial weights that depend on the data."""
+    initialize: Annotated[list[Literal["unit_variance", "output_bias"]], _OneOrList] = []
+    """Ways to set the initial weights from the training data."""
     loss: Annotated[Any, _component("loss")] = None
-    metrics: Annotated[list[Annotated[Any, _component("metric")]], _Listed] = []
+    metrics: Annotated[list[Annotated[Any, _component("metric")]], _OneOrList] = []
     """Metrics besides the task's own."""
     train: Annotated[list[Phase], Field(min_length=1, max_length=100)]
     sweep: dict[str, Any] | None = None
     """For `bookopt sweep`: lists of values by dotted key, `learning_rate` and `seed`."""
-    checkpoint_every: Annotated[float, Field(ge=0), _Number] | None = None
+    checkpoint_every: Annotated[float, Field(ge=0), _NotBoolean] | None = None
     """Seconds between checkpoints. By default 10, or more for a large model."""
     tensorboard: bool = False
     """Whether to log to the run folder's `tensorboard` too."""

@@ -229,6 +229,25 @@ def test_a_fault_in_a_base_is_reported_there(tmp_path):
         Recipe(write(tmp_path, "extends: recipe.yaml"))
 
 
+def test_extends_on_the_command_line_replaces_the_base(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path, IRIS + "threads: 1", "recipes/first.yaml")
+    write(tmp_path, IRIS.replace("iris", "wine") + "seed: 4", "second.yaml")
+    path = write(tmp_path, "extends: first.yaml\ntrain: {epochs: 9}", "recipes/recipe.yaml")
+    chosen = Recipe(path, ["seed=5", "extends=second.yaml"]).settings
+    assert (chosen.data.dataset, chosen.threads) == ("wine", None)
+    assert (chosen.train[0].epochs, chosen.seed) == (9, 5)
+    assert Recipe("recipes/first.yaml", ["extends=second.yaml"]).settings.seed == 4
+    assert Recipe(write(tmp_path, IRIS + "extends: second.yaml"), ["extends="]).settings.seed == 0
+
+
+def test_aliases_are_expanded_and_count_towards_the_nesting_limit():
+    assert document.parse_argument("[&a [1], *a, &a 2, *a]", "text").plain() == [[1], [1], 2, 2]
+    deep = "[" * 30 + "{}" + "]" * 30
+    with pytest.raises(bookopt.InputError, match="at most 40 levels"):
+        document.parse_argument(f"[&a {deep}, {deep.replace('{}', '*a')}]", "text")
+
+
 def test_overrides(tmp_path):
     changes = [
         "seed=3",
@@ -246,6 +265,9 @@ def test_overrides(tmp_path):
     ("overrides", "message"),
     [
         (["epochs"], "KEY=VALUE"),
+        (["extends=digts"], "'extends=digts': .*Did you mean 'digits'"),
+        (["extends.task=x"], "takes one recipe"),
+        (["data.extends=digits"], "top level"),
         (["train.epoch=1"], "'train.epoch=1': .*'epochs'"),
         (["model.0.dense.activation=relu"], "would drop `dense: 8`"),
         (["model.5=relu"], "from 0 to 1"),
