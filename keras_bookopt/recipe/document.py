@@ -31,11 +31,13 @@ class Node:
         value: A scalar, a list of nodes, or a dict of nodes.
         place: How an error message names its origin, such as `recipe.yaml:7`.
         folder: The folder that a relative path in the value starts from.
+        text: A scalar as it was typed, such as "1.10" where `value` is the number 1.1.
     """
 
     value: Any
     place: str
     folder: Path
+    text: str | None = None
 
     def plain(self) -> Any:
         """Returns the value as ordinary dicts, lists and scalars."""
@@ -57,7 +59,15 @@ class Node:
 
     def with_value(self, value: Any) -> "Node":
         """Returns a node with another value at the same place."""
-        return replace(self, value=value)
+        return replace(self, value=value, text=None)
+
+    def as_names(self) -> "Node":
+        """Returns this name, or list of names, as it was typed. A null by itself stays null."""
+        if isinstance(self.value, list):
+            return self.with_value([replace(n, value=n.text or n.value) for n in self.value])
+        if self.value is None or self.text is None:
+            return self
+        return replace(self, value=self.text)
 
     def error(self, message: str) -> InputError:
         """Returns an error whose message starts with this node's place."""
@@ -151,7 +161,8 @@ class _TreeBuilder:
             raise here.error(_TOO_DEEP)
         if isinstance(composed, yaml.ScalarNode):
             is_quoted = composed.style is not None
-            return here.with_value(composed.value if is_quoted else _typed(composed.value))
+            value = composed.value if is_quoted else _typed(composed.value)
+            return replace(here, value=value, text=composed.value)
         if isinstance(composed, yaml.SequenceNode):
             return here.with_value([self._node(item, depth + 1) for item in composed.value])
         return here.with_value(self._mapping(composed, depth + 1))

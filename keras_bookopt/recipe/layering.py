@@ -97,7 +97,7 @@ def _with_bases(root: Node, visited: tuple[Path, ...]) -> Node:
     if isinstance(extends.value, dict | list):
         raise extends.error("`extends` takes one recipe: a file, or the name of a shipped one.")
     try:
-        base_path = locate(str(extends.value), extends.folder)
+        base_path = locate(extends.as_names().value, extends.folder)
     except InputError as error:
         raise extends.error(str(error)) from None
     if base_path.resolve() in visited or len(visited) > MAX_EXTENDS:

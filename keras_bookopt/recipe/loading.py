@@ -175,9 +175,18 @@ def _check_sections(settings: schema.Settings) -> None:
             phase.batch_size = "full"
 
 
+def _with_names_as_typed(root: Node) -> dict[str, Any]:
+    """Returns the recipe as plain data, without reading a name such as 1.10 as a number."""
+    plain = root.plain()
+    if isinstance(plain.get("data"), dict):
+        for name in plain["data"].keys() & schema.NAME_KEYS:
+            plain["data"][name] = root.find(("data", name)).as_names().plain()
+    return plain
+
+
 def _validated(root: Node) -> schema.Settings:
     try:
-        return schema.Settings.model_validate(root.plain())
+        return schema.Settings.model_validate(_with_names_as_typed(root))
     except pydantic.ValidationError as failure:
         # A misspelt key also leaves the right one missing, and is the better thing to report.
         error = min(failure.errors(), key=lambda e: e["type"] != "extra_forbidden")

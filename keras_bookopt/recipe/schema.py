@@ -18,6 +18,18 @@ TABLE_KEYS = (
     "decimal",
     "date_order",
 )
+# The keys under `data` that name a column, a sheet or a file. In them, 1.10 and `no` are text.
+NAME_KEYS = (
+    "table",
+    "arrays",
+    "idx",
+    "sheet",
+    "target",
+    "id",
+    "ignore",
+    "categorical",
+    "order_by",
+)
 
 
 def _refuse_boolean(value: Any) -> Any:

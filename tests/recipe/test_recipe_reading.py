@@ -248,6 +248,18 @@ def test_aliases_are_expanded_and_count_towards_the_nesting_limit():
         document.parse_argument(f"[&a {deep}, {deep.replace('{}', '*a')}]", "text")
 
 
+@pytest.mark.parametrize("name", ["1.10", "007", "1e3", "no", "On", "1_000", "+5"])
+def test_the_name_of_a_column_or_a_file_counts_as_typed(tmp_path, name):
+    write(tmp_path, IRIS, name)
+    keys = f"table: {name}, target: {name}, sheet: {name}, ignore: [None, {name}], id: null"
+    path = write(tmp_path, f"extends: {name}\ndata: {{{keys}}}")
+    recipe = Recipe(path, [f"data.order_by={name}"])
+    stored = write(tmp_path, yaml.safe_dump(recipe.written(None)), "stored.yaml")
+    for data in (recipe.settings.data, Recipe(stored).settings.data):
+        assert (data.table, data.sheet, data.order_by) == (str(tmp_path / name), name, name)
+        assert (data.target, data.ignore, data.id) == ([name], ["None", name], None)
+
+
 def test_overrides(tmp_path):
     changes = [
         "seed=3",
