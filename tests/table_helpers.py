@@ -4,10 +4,14 @@ import csv
 import datetime
 
 import numpy as np
+import openpyxl
+import pyarrow as pa
+from pyarrow import parquet
 from recipe_helpers import write
 
 from keras_bookopt.data.tables import source
 from keras_bookopt.recipe.loading import Recipe
+from keras_bookopt.recipe.schema import Data
 
 HEADER = ["Ref", "Size m2", "City", "Garden", "Sold", "Rooms", "Price"]
 RECIPE = """\
@@ -45,3 +49,24 @@ def read(folder, *overrides):
     recipe = Recipe(write(folder, RECIPE), overrides)
     settings = recipe.settings
     return source.read(settings.data, settings.task == "classification", settings.seed)
+
+
+def save_as(path, columns):
+    """Writes a dict of typed columns in the format that the name's ending asks for."""
+    rows = list(zip(*columns.values(), strict=True))
+    if path.suffix == ".parquet":
+        parquet.write_table(pa.table(columns), path)
+    elif path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for row in [list(columns), *rows]:
+            book.active.append(row)
+        book.save(path)
+    else:
+        save(path, rows, list(columns))
+    return path
+
+
+def read_file(path, classify=False, **keys):
+    """Reads a table whose target is `y`. Unless told otherwise, every row is a training row."""
+    settings = Data(**{"table": str(path), "target": "y", "validation": 0} | keys)
+    return source.read(settings, classify, seed=0)

@@ -129,6 +129,9 @@ class Recipe:
             plain[section] = others | {name: f"{code.path}:{code.name}"}
         if plain["data"] and not plain["data"]["table"]:
             plain["data"] |= dict.fromkeys(schema.TABLE_KEYS)
+        for name in ("numbers", "dates"):
+            if plain["data"] and not plain["data"][name]:  # Stored runs may lack these keys.
+                del plain["data"][name]
         for section in ("data", "residuals", "distribute"):
             plain[section] = plain[section] and _without_nulls(plain[section])
         return _without_nulls(plain)

@@ -12,11 +12,15 @@ TABLE_KEYS = (
     "id",
     "ignore",
     "categorical",
+    "numbers",
+    "dates",
     "order_by",
     "skip_blank_targets",
     "sheet",
     "decimal",
     "date_order",
+    "latest_year",
+    "encoding",
 )
 # The keys under `data` that name a column, a sheet or a file. In them, 1.10 and `no` are text.
 NAME_KEYS = (
@@ -28,6 +32,8 @@ NAME_KEYS = (
     "id",
     "ignore",
     "categorical",
+    "numbers",
+    "dates",
     "order_by",
 )
 
@@ -103,7 +109,11 @@ class Data(Section):
     ignore: Names = []
     """Columns that the model does not see."""
     categorical: Names = []
-    """Columns of codes or names, which are neither numbers nor blanks whatever they look like."""
+    """Columns of codes or names. Each spelling is a category, and none is a number or a blank."""
+    numbers: Names = []
+    """Columns to use as numbers, although they look like a row counter or like dates."""
+    dates: Names = []
+    """Columns of dates. A bare number in them is a spreadsheet's count of days."""
     order_by: str | None = None
     """A column of dates or numbers. The rows with the highest are held out."""
     skip_blank_targets: bool = False
@@ -114,6 +124,10 @@ class Data(Section):
     """The decimal mark. By default it is inferred from the cells."""
     date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, _AnyCase] = None
     """How to read 01/02/03. By default it is inferred from the cells."""
+    latest_year: Annotated[int, Field(ge=1000, le=9999), _NotBoolean] | None = None
+    """The last year that two digits can stand for: with 2025, 1/1/40 is in 1940."""
+    encoding: str | None = None
+    """The encoding of a text table, such as cp1251. By default UTF-8, UTF-16 or Windows-1252."""
     split: Annotated[Literal["random", "ordered"] | None, _AnyCase] = None
     """`ordered` holds out the last rows, as a time series needs."""
     validation: HeldOut = 0.2

@@ -208,7 +208,7 @@ def test_hints_bind(tmp_path):
 
 
 def test_rows_sorted_by_label_are_split_in_proportion(tmp_path):
-    labels = ["NA"] * 40 + ["Eu", "EU ", "EU", "EU"] * 5
+    labels = ["NA"] * 40 + ["EU ", "EU", "EU", "EU"] * 5
     save(tmp_path / "houses.csv", with_column(6, labels.__getitem__))
     with pytest.raises(bookopt.InputError, match="list the target under `categorical`"):
         read(tmp_path, "task=classification")

@@ -2,29 +2,35 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
+import pyarrow.compute as pc
 
 from ...support import precision
 from ...support.errors import InputError
+from ...support.words import count_of
 from .. import dataset, splits
-from ..columns import Column, one_hot_layers
+from ..columns import CellType, Column, Kind, one_hot_layers
 from ..sources import Rows
-from . import categories, encoding, reading, table_files, words
+from . import categories, dates, encoding, kinds, leaks, numbers, report, table_files, words
+from .grid import Grid
 from .reading import Form, Hints, Table
 from .targets import Targets
 
-_MARKS = {"point": ".", "comma": ","}
-_CYCLES = {31_556_952: "year", 604_800: "week", 86_400: "day"}
+_DECIMAL_MARKS = {None: None, "point": ".", "comma": ","}
+_DECLARED_KINDS: dict[str, Kind] = {"categorical": "category", "dates": "date", "numbers": "number"}
+# What pandas and R call a column that had no name.
+_UNNAMED = re.compile(r"|unnamed:_[\d.]+|_index_level_\d+_|\.\.\.\d+")
 
 
 @dataclass(frozen=True)
 class TableData(dataset.Dataset):
-    """Its `x` is filled and scaled already."""
+    """A table's rows, with blanks filled and inputs scaled already."""
 
     columns: Sequence[Column] = ()
     id: str | None = None
@@ -35,97 +41,102 @@ class TableData(dataset.Dataset):
         return one_hot_layers(self.columns)
 
     def inputs(self) -> dict[str, Any]:
-        columns = list(map(dataclasses.asdict, self.columns))
+        columns = [dataclasses.asdict(column) for column in self.columns]
         return {"columns": columns, "id": self.id, "targets": list(self.targets)}
 
     def contents(self) -> list[np.ndarray]:
-        meaning = json.dumps([self.inputs(), self.classes]).encode()
+        inputs = self.inputs() | {"columns": [column.identity() for column in self.columns]}
+        meaning = json.dumps([inputs, self.classes]).encode()
         return [*super().contents(), np.frombuffer(meaning, np.uint8)]
 
     def details(self) -> list[str]:
         return list(self.report)
 
 
-def hints_of(sheet: str | None, decimal: str | None, date_order: str | None) -> Hints:
-    if decimal not in (None, *_MARKS) or date_order not in (None, "dmy", "mdy", "ymd"):
+def hints_of(
+    sheet: str | None,
+    decimal: str | None,
+    date_order: str | None,
+    encoding: str | None = None,
+    latest_year: int | None = None,
+) -> Hints:
+    """Checks the options of a recipe or of `predict` that say how to read a file."""
+    if decimal not in _DECIMAL_MARKS or date_order not in (None, "dmy", "mdy", "ymd"):
         raise InputError("`decimal` is point or comma, and `date_order` is dmy, mdy or ymd.")
-    return Hints(sheet, _MARKS.get(decimal or ""), date_order)
+    try:
+        "a".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        problem = f"{encoding!r} is not an `encoding`. Give one such as utf-8, cp1251 or gbk."
+        raise InputError(problem, ("data", "encoding")) from None
+    return Hints(sheet, _DECIMAL_MARKS[decimal], date_order, encoding, latest_year)
 
 
 def read(settings: Any, classify: bool, seed: int) -> TableData:
-    """`settings` is a recipe's `data`."""
-    return _Reader(settings, classify).read(seed)
+    """Reads the table that `settings`, a recipe's `data` section, names."""
+    return _TrainingTable(settings, classify).prepare(seed)
 
 
-class _Reader:
+class _TrainingTable:
     def __init__(self, settings: Any, classify: bool) -> None:
-        self._settings = s = settings
-        self._hints = hints_of(s.sheet, s.decimal, s.date_order)
-        self._dtype = precision.floatx()
-        named = {
-            "target": s.target,
-            "id": [s.id] if s.id else [],
-            "order_by": [s.order_by] if s.order_by else [],
-            "ignore": s.ignore,
-            "categorical": s.categorical,
-        }
-        with table_files.opened(
-            s.table, [n for names in named.values() for n in names], s.sheet
-        ) as grid:
-            self._roles = roles = {role: _find(grid, role, names) for role, names in named.items()}
+        self._settings = settings
+        hints = hints_of(*(getattr(settings, name) for name in Hints._fields[:5]))
+        named = {role: getattr(settings, role) for role in ("target", "ignore", *_DECLARED_KINDS)}
+        for role in ("id", "order_by"):
+            named[role] = [getattr(settings, role)] if getattr(settings, role) else []
+        all_names = [name for names in named.values() for name in names]
+        with table_files.opened(settings.table, all_names, hints) as grid:
             self._header = {words.name_key(name): name for name in grid.header}
-            if not s.id and "id" in self._header and all("id" not in r for r in roles.values()):
-                roles["id"] = ["id"]
-            unused = [*roles["target"], *roles["id"], *roles["ignore"]]
-            if len(set(roles["target"])) < len(roles["target"]) or (
-                set(roles["target"]) & {*roles["id"], *roles["ignore"]}
-            ):
-                raise InputError("a target can't be the id, be ignored or come twice.", ("data",))
-            self._features = [
-                k for k in self._header if k not in unused and not reading.is_unnamed(k)
+            self._roles = roles = _find_roles(grid, named)
+            unused = {*roles["target"], *roles["id"], *roles["ignore"]}
+            self._inputs = [
+                k for k in self._header if k not in unused and not _UNNAMED.fullmatch(k)
             ]
             self._targets = Targets(
-                roles["target"], classify, roles["categorical"], s.skip_blank_targets
+                roles["target"], classify, roles["categorical"], settings.skip_blank_targets
             )
-            forms: dict[str, Form] = {
-                key: "text" if key in roles["categorical"] else "either"
-                for key in [*self._features, *roles["order_by"]]
-            }
-            self._table = Table(grid, forms | self._target_forms(), self._hints)
-        self._table.refuse_totals()
-        self._values: dict[str, np.ndarray] = {}
-        self._lines: dict[str, tuple[str, int, str]] = {}
+            self._kinds = {k: kind for role, kind in _DECLARED_KINDS.items() for k in roles[role]}
+            forms = {key: self._form(key) for key in [*self._inputs, *roles["order_by"]]}
+            self._table = Table(grid, forms | self._targets.forms, hints)
+        leaks.refuse_totals(self._table)
+        self._lines = {key: report.Line("id") for key in roles["id"]}
+        self._notes: list[str] = []
+        self._leave_out_row_counters()
+        for key in forms:
+            if key not in self._kinds and key not in self._targets.keys:
+                self._kinds[key] = kinds.kind_of(self._table, key)
+        self._dates: dict[str, dates.DateColumn] = {}
 
-    def _target_forms(self) -> dict[str, Form]:
-        return dict.fromkeys(self._targets.keys, "text" if self._targets.classify else "number")
+    def _form(self, key: str) -> Form:
+        if key not in self._kinds:
+            return "either"
+        return "number" if self._kinds[key] == "number" else "text"
 
-    def read(self, seed: int) -> TableData:
-        s, table = self._settings, self._table
-        self._kinds = {
-            key: "category" if key in self._roles["categorical"] else categories.kind_of(table, key)
-            for key in [*self._features, *self._roles["order_by"]]
-            if key not in self._targets.keys
-        }
-        y, usable = self._targets.read(table)
-        usable = self._in_order(usable)
-        validation, test = [0.0 if isinstance(x, str) else x for x in (s.validation, s.test)]
-        strata = y[usable] if y.ndim == 1 else None
-        parts = splits.divide(len(usable), validation, test, seed, strata, s.split == "ordered")
-        order = usable[np.concatenate(list(parts.values()))]
-        columns, x = self._fit(order, len(parts["train"]))
+    def _leave_out_row_counters(self) -> None:
+        asked_for = {*self._kinds, *self._roles["order_by"]}
+        undeclared = [key for key in self._inputs if key not in asked_for]
+        counters = [key for key in undeclared if leaks.is_row_counter(self._table, key)]
+        if len(counters) < len(self._inputs):  # The only input is one that the user means.
+            for key in counters:
+                self._inputs.remove(key)
+                use = "not used: it counts the rows. To use it, list it under `numbers`"
+                self._lines[key] = report.Line(use, "number", "0")
+
+    def prepare(self, seed: int) -> TableData:
+        y, usable = self._targets.read(self._table)
+        if left_out := self._table.rows - len(usable):
+            self._notes.append(f"Left out {count_of(left_out, 'row')} with a blank target.")
+        parts = self._split(self._in_time_order(usable), y, seed)
+        order = np.concatenate(list(parts.values()))
+        columns, x = self._fit_columns(order, len(parts["train"]))
+        y = y[order]
         ends = np.cumsum([len(part) for part in parts.values()])[:-1]
-        rows = dict(zip(parts, map(Rows, np.split(x, ends), np.split(y[order], ends)), strict=True))
-        notes = [f"Left out {table.rows - len(usable):,} rows with a blank target."] * (
-            len(usable) < table.rows
-        )
-        for split, file in (("val", s.validation), ("test", s.test)):
-            if isinstance(file, str):
-                if file == s.table:
-                    raise InputError(
-                        "this is the training table. Give a share, or other rows.",
-                        ("data", "test" if split == "test" else "validation"),
-                    )
-                rows[split] = self._other_file(file, columns, notes)
+        rows = dict(zip(parts, map(Rows, np.split(x, ends), np.split(y, ends)), strict=True))
+        for split, key in (("val", "validation"), ("test", "test")):
+            if isinstance(file := getattr(self._settings, key), str):
+                rows[split] = self._read_other_file(file, columns)
+                if leaks.are_same_rows(rows[split], Rows(x, y)):
+                    problem = "this is the training table. Give a share, or other rows."
+                    raise InputError(problem, ("data", key))
         classes = self._targets.classes
         dataset.check_labels_are_trained(rows, classes)
         return TableData(
@@ -133,114 +144,167 @@ class _Reader:
             rows.get("val"),
             rows.get("test"),
             classes,
-            -1,
+            feature_axis=-1,
             columns=columns,
             id=next((self._header[key] for key in self._roles["id"]), None),
             targets=[self._header[key] for key in self._targets.keys],
-            report=[*self._report(classes), *notes],
+            report=self._report(),
         )
 
-    def _raw(self, key: str) -> np.ndarray:
-        values = self._values.pop(key, None)
-        return encoding.raw_values(self._table, key, self._kinds[key]) if values is None else values
+    def _read_dates(self, key: str) -> dates.DateColumn:
+        if key not in self._dates:
+            self._dates[key] = dates.read(self._table, key)
+        return self._dates[key]
 
-    def _in_order(self, rows: np.ndarray) -> np.ndarray:
-        for key in self._roles["order_by"]:
-            if self._kinds.get(key) not in ("number", "date"):
-                raise InputError(
-                    "`order_by` takes a column of dates or numbers that is no target.",
-                    ("data", "order_by"),
-                )
-            times = self._values[key] = self._raw(key)
-            for row in rows[np.isnan(times[rows])][:1]:
+    def _in_time_order(self, rows: np.ndarray) -> np.ndarray:
+        if self._roles["order_by"]:
+            key = self._roles["order_by"][0]
+            if key in self._targets.keys or self._kinds[key] not in ("number", "date"):
+                problem = "`order_by` takes a column of dates or numbers that is no target."
+                raise InputError(problem, ("data", "order_by"))
+            is_date = self._kinds[key] == "date"
+            times = (self._read_dates(key).seconds if is_date else self._table.numbers(key))[rows]
+            if np.isnan(times).any():
+                row = rows[np.isnan(times).argmax()]
                 raise self._table.error(key, row, "it is blank, so the row has no place in time.")
-            return rows[np.argsort(times[rows], kind="stable")]
-        if self._settings.split == "ordered":
-            for key in (key for key, kind in self._kinds.items() if kind == "date"):
-                times = self._values[key] = self._raw(key)
+            return rows[np.argsort(times, kind="stable")]
+        for key in self._inputs:
+            if self._settings.split == "ordered" and self._kinds[key] == "date":
+                times = self._read_dates(key).seconds
                 if times[0] > times[-1] and not (np.diff(times) > 0).any():
-                    raise InputError(
-                        f"the newest rows come first. Add `order_by: {self._header[key]}`.",
-                        ("data", "split"),
-                    )
+                    problem = f"the newest rows come first. Add `order_by: {self._header[key]}`."
+                    raise InputError(problem, ("data", "split"))
         return rows
 
-    def _fit(self, order: np.ndarray, trained: int) -> tuple[list[Column], np.ndarray]:
-        """`order` lists the rows, and its first `trained` are the training rows."""
-        table, columns, used = self._table, [], 0
-        widest = sum(7 if self._kinds[key] == "date" else 1 for key in self._features)
-        x = encoding.new_matrix(len(order), widest, self._dtype)
-        for key in self._features:
-            name, kind = self._header[key], self._kinds[key]
-            if kind == "category":
-                text, literal = table.text(key), key in self._roles["categorical"]
-                column = categories.fitted(name, text, order[:trained], literal)
-                known = column.categories if column else [""]
-                values = categories.numbered(text, known, literal)[order]
-                blanks = categories.numbered(text, [""], literal)[order].sum()
-            else:
-                values = self._raw(key)[order]
-                column = Column.of_values(
-                    name, kind, values[:trained], self._settings.scale, table.date_orders.get(key)
-                )
-                blanks = np.isnan(values).sum()
-            self._lines[key] = (kind, int(blanks), _use(column))
+    def _split(self, rows: np.ndarray, y: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+        """Returns the rows of each split."""
+        held_out = (self._settings.validation, self._settings.test)
+        validation, test = (0.0 if isinstance(share, str) else share for share in held_out)
+        ordered = self._settings.split == "ordered"
+        labels = y[rows] if y.ndim == 1 else None
+        groups = None
+        if (validation or test) and not ordered:
+            groups = leaks.group_copies(self._table, self._inputs, y, rows)
+        if groups is None:
+            parts = splits.divide(len(rows), validation, test, seed, labels, ordered)
+            return {name: rows[part] for name, part in parts.items()}
+        first_rows = np.unique(groups, return_index=True)[1]
+        labels = None if labels is None else labels[first_rows]
+        parts = splits.divide(len(first_rows), validation, test, seed, labels, ordered)
+        self._notes.append(
+            f"{len(rows) - len(first_rows):,} rows are copies of others. Each is in the same split "
+            "as its original."
+        )
+        return {name: rows[np.isin(groups, part)] for name, part in parts.items()}
+
+    def _fit_columns(self, order: np.ndarray, trained: int) -> tuple[list[Column], np.ndarray]:
+        """Returns the columns that vary, and their matrix. Training rows come first in `order`."""
+        widest = sum(7 if self._kinds[key] == "date" else 1 for key in self._inputs)
+        x = encoding.new_matrix(len(order), widest, precision.floatx())
+        columns = []
+        width = 0
+        for key in self._inputs:
+            fit = self._fit_categories if self._kinds[key] == "category" else self._fit_values
+            column, values = fit(key, order, trained)
             if column:
-                encoding.put(x, used, column, values)
+                column = dataclasses.replace(
+                    column,
+                    cell_type=self._cell_type(key),
+                    decimal=self._table.decimal,
+                    code_page=self._table.grid.code_page,
+                )
+                encoding.put_features(x, width, column, values)
                 columns.append(column)
-                used += column.width
+                width += column.width
         if not columns:
             raise InputError("no column besides the target varies, so there is nothing to go by.")
-        return columns, x[:, :used]
+        return columns, x[:, :width]
 
-    def _other_file(self, file: str, columns: list[Column], notes: list[str]) -> Rows:
-        names = [*(column.name for column in columns), *self._settings.target]
-        with table_files.opened(file, names, None) as grid:
-            reading.find(grid, names)
-            table = Table(grid, encoding.forms_of(columns) | self._target_forms(), self._hints)
-        table.refuse_totals()
+    def _fit_categories(
+        self, key: str, order: np.ndarray, trained: int
+    ) -> tuple[Column | None, np.ndarray]:
+        text, literal = self._table.text(key), key in self._roles["categorical"]
+        column = categories.fit(self._table, key, order[:trained], literal)
+        is_blank = categories.look_up(text, {"": 1}, literal)[order]
+        names = column.categories if column else []
+        if literal:
+            typed = categories.as_typed(self._table, key, literal)
+            names = [typed[name] for name in names]
+        self._lines[key] = report.Line(
+            report.use_of(column, names), "category", f"{is_blank.sum():,}"
+        )
+        if column is None:
+            return None, is_blank
+        known = categories.numbered(column.categories) | column.spellings
+        return column, categories.look_up(text, known, literal)[order]
+
+    def _fit_values(
+        self, key: str, order: np.ndarray, trained: int
+    ) -> tuple[Column | None, np.ndarray]:
+        name, kind = self._header[key], self._kinds[key]
+        if kind == "date":
+            seconds, date_order, latest_year = self._read_dates(key)
+            del self._dates[key]
+            values = seconds[order]
+            column = Column.of_dates(name, values[:trained], date_order, latest_year)
+        else:
+            values = encoding.read_numbers(self._table, key)[order]
+            column = Column.of_values(name, kind, values[:trained], self._settings.scale)
+        self._lines[key] = report.Line(report.use_of(column), kind, f"{np.isnan(values).sum():,}")
+        return column, values
+
+    def _cell_type(self, key: str) -> CellType:
+        """Returns what pandas would read the column as, which is what an export takes."""
+        if self._kinds[key] == "number" or not self._table.has_text(key):
+            return "number"
+        values = self._table.text(key).values
+        if self._kinds[key] == "boolean":
+            spelled = set(pc.utf8_lower(values).to_pylist()) - set(words.BLANKS)
+            return "number" if spelled <= {"true", "false"} else "text"
+        are_numbers = numbers.parse_plain(values.filter(pc.not_equal(values, ""))) is not None
+        return "number" if are_numbers and not self._table.grid.has_schema else "text"
+
+    def _read_other_file(self, file: str, columns: list[Column]) -> Rows:
+        targets = {self._header[key]: form for key, form in self._targets.forms.items()}
+        table = encoding.open_table(file, columns, self._table.hints._replace(sheet=None), targets)
+        leaks.refuse_totals(table)
         y, usable = self._targets.read(table)
-        x, found = encoding.encode(table, columns, self._dtype)
-        notes += found
+        x, notes = encoding.encode(table, columns, precision.floatx())
+        self._notes += notes
         return Rows(x, y) if len(usable) == len(x) else Rows(x[usable], y[usable])
 
-    def _report(self, classes: Any) -> list[str]:
-        rows = [("Column", "Read as", "Blanks", "Use")]
-        for key, name in self._header.items():
-            if key in self._lines:
-                kind, blanks, use = self._lines[key]
-                rows.append((name, kind, f"{blanks:,}", use))
-            elif key in self._targets.keys:
-                labels = _listed(classes) if classes and len(self._targets.keys) == 1 else ""
-                rows.append((name, "label" if classes else "number", "", f"target {labels}"))
-            else:
-                rows.append(
-                    (name or "(no name)", "", "", "id" if key in self._roles["id"] else "ignored")
-                )
-        width = max(len(row[0]) for row in rows) + 2
-        lines = [f"{a:<{width}}{b:<10}{c:>8}  {d}".rstrip() for a, b, c, d in rows]
-        return lines + ["Decimals are marked by a comma."] * (self._table.decimal == ",")
+    def _report(self) -> list[str]:
+        classes = self._targets.classes
+        labels = report.listed(classes) if classes and len(self._targets.keys) == 1 else ""
+        for key in self._targets.keys:
+            self._lines[key] = report.Line(f"target {labels}", "label" if classes else "number")
+        ignored = report.Line("ignored")
+        lines = report.formatted(
+            [(name or "(no name)", self._lines.get(k, ignored)) for k, name in self._header.items()]
+        )
+        if self._table.decimal == ",":
+            lines.append("Decimals are marked by a comma.")
+        if self._table.grid.code_page:
+            lines.append(f"The text was read with `encoding: {self._table.grid.code_page}`.")
+        return lines + self._notes
 
 
-def _find(grid: table_files.Grid, role: str, names: list[str]) -> list[str]:
-    try:
-        return reading.find(grid, names)
-    except InputError as error:
-        raise InputError(str(error), ("data", role)) from None
-
-
-def _listed(values: Sequence[Any]) -> str:
-    some = ", ".join(f"{'(blank)' if value == '' else value!s:.30}" for value in values[:6])
-    return f"({len(values):,}: {some}{', ...' * (len(values) > 6)})"
-
-
-def _use(column: Column | None) -> str:
-    if column is None:
-        return "not used: it does not vary in the training rows"
-    if column.kind == "category":
-        capped = len(column.categories) == categories.MAX_CATEGORIES
-        return f"one-hot{' for the commonest' * capped} {_listed(column.categories)}"
-    low, high, fill = (encoding.shown(column, x) for x in (column.low, column.high, column.fill))
-    cycles = "".join(f", time of {_CYCLES[period]}" for period in column.periods)
-    order = f", read as {column.date_order}" if column.date_order else ""
-    return f"{low} to {high}{order}{cycles}; a blank is {fill}"
+def _find_roles(grid: Grid, named: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Returns the keys of the columns that each key of the recipe names."""
+    roles = {}
+    for role, names in named.items():
+        try:
+            roles[role] = grid.find_columns(names)
+        except InputError as error:
+            raise InputError(str(error), ("data", role)) from None
+    has_id_column = "id" in map(words.name_key, grid.header)
+    if has_id_column and not roles["id"] and all("id" not in keys for keys in roles.values()):
+        roles["id"] = ["id"]
+    targets = set(roles["target"])
+    if len(targets) < len(roles["target"]) or targets & {*roles["id"], *roles["ignore"]}:
+        raise InputError("a target can't be the id, be ignored or come twice.", ("data",))
+    declared = [key for role in _DECLARED_KINDS for key in set(roles[role])]
+    if len(set(declared)) < len(declared):
+        problem = "a column can be under only one of `categorical`, `dates` and `numbers`."
+        raise InputError(problem, ("data",))
+    return roles

@@ -14,7 +14,7 @@ BLANKS_AMONG_NUMBERS = (
 
 _TRUE = ("true", "yes", "y", "t", "on", "wahr", "vrai")
 _FALSE = ("false", "no", "n", "f", "off", "falsch", "faux")
-PAIRS = [set(pair) for pair in zip(_TRUE, _FALSE, strict=True)]
+OPPOSITES = [set(pair) for pair in zip(_TRUE, _FALSE, strict=True)]
 TRUTH = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
 
 
@@ -23,20 +23,27 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().lower())
 
 
-def tidied(cells: pa.Array) -> pa.Array:
-    """With single spaces between words and none around them."""
-    spaced = pc.replace_substring_regex(cells, r"[\s\p{Z}]+", " ")
-    return pc.utf8_trim(pc.utf8_normalize(spaced, "NFC"), " ")
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Returns the cells with single spaces between words and none around them."""
+    return pc.utf8_trim(pc.replace_substring_regex(cells, r"[\s\p{Z}]+", " "), " ")
 
 
-def keys(cells: pa.Array, blanks: tuple[str, ...] = BLANKS) -> pa.Array:
-    """What categories are compared by; empty for a blank. 007, 7 and 7.0 are one code."""
-    lower = pc.utf8_lower(tidied(cells))
-    lower = pc.replace_substring_regex(lower, r"^(-?)0*(\d+)([.,]00?)?$", r"\1\2")
-    return pc.if_else(pc.is_in(lower, pa.array(blanks)), "", lower)
+def spellings(cells: pa.Array) -> pa.Array:
+    """Returns the cells trimmed, and with each accented letter as one character."""
+    cells = trimmed(cells)
+    # Arrow has a function for this, but its result depends on Arrow's version.
+    accented = pc.invert(pc.string_is_ascii(cells))
+    composed = [unicodedata.normalize("NFC", cell) for cell in cells.filter(accented).to_pylist()]
+    return pc.replace_with_mask(cells, accented, pa.array(composed, pa.string()))
 
 
-def holds(cells: pa.Array, *marks: bytes) -> bool:
-    """A quick test for characters, which may also find them in cells that were sliced off."""
+def loose_keys(spelled: pa.Array, blanks: tuple[str, ...]) -> pa.Array:
+    """Gives `Male` and `male` one key, and likewise 007, 7 and 7.0. A blank's key is empty."""
+    keys = pc.replace_substring_regex(pc.utf8_lower(spelled), r"^(-?)0*(\d+)([.,]00?)?$", r"\1\2")
+    return pc.if_else(pc.is_in(keys, pa.array(blanks)), "", keys)
+
+
+def may_contain(cells: pa.Array, *pieces: bytes) -> bool:
+    """A quick search of the array's whole buffer. Only the answer False is certain."""
     text = cells.buffers()[2].to_pybytes()
-    return any(mark in text for mark in marks)
+    return any(piece in text for piece in pieces)
