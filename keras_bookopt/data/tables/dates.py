@@ -12,9 +12,7 @@ from ..columns import DAY, LATEST_YEAR, SERIAL_OF_1970
 from . import words
 from .reading import Table
 
-SERIAL = r"^[1-7]\d{4}([.,]\d+)?$"
-"""A spreadsheet's day number, from 1927 to 2119."""
-
+_SERIAL = r"^[1-7]\d{4}([.,]\d+)?$"  # A spreadsheet's day number, from 1927 to 2119.
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     name[:length]: number
@@ -51,7 +49,7 @@ class Dates:
     def __init__(self, cells: pa.Array) -> None:
         text = pc.utf8_lower(words.trimmed(cells))
         self.blank = _numpy(pc.is_in(text, pa.array(words.BLANKS_AMONG_NUMBERS)))
-        self._serials = _floats(pc.if_else(pc.match_substring_regex(text, SERIAL), text, None))
+        self._serials = _floats(pc.if_else(pc.match_substring_regex(text, _SERIAL), text, None))
         # A month stands for its first day.
         text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d)$", r"\1-01")
         self._parts = pc.extract_regex(text, _PATTERN)

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ...support.errors import InputError
-from ..columns import Kind
-from . import words
+from ..columns import CellType, Kind
+from . import numbers, words
 from .dates import Dates
 from .reading import Table
 
@@ -50,6 +50,18 @@ def kind_of(table: Table, key: str) -> Kind:
     return "category"
 
 
+def cell_type(table: Table, key: str, kind: Kind) -> CellType:
+    """Returns what pandas would read the column as, which is what an export takes."""
+    if kind == "number" or not table.has_text(key):
+        return "number"
+    values = table.text(key).values
+    if kind == "boolean":
+        spelled = set(pc.utf8_lower(values).to_pylist()) - set(words.BLANKS)
+        return "number" if spelled <= {"true", "false"} else "text"
+    are_numbers = numbers.parse_plain(values.filter(pc.not_equal(values, ""))) is not None
+    return "number" if are_numbers and not table.grid.has_schema else "text"
+
+
 def _holds_dates(table: Table, key: str) -> bool:
     """Most cells must have the form of a date, and not be version numbers such as 1.10.2."""
     values, codes = table.text(key)
@@ -76,6 +88,6 @@ def _refuse_possible_serial_dates(table: Table, key: str) -> None:
         values = values[~np.isnan(values)]
         if len(values) and 10_000 <= values.min() < values.max() < 80_000:
             raise InputError(
-                f"the column '{table.name(key)}' has numbers such as {values[0]:g}, as which "
-                "spreadsheets store dates. List it under `dates` or `numbers`."
+                f"the column '{table.name(key)}' has numbers such as {values[0]:g}, which may be "
+                "a spreadsheet's dates. List it under `dates` or `numbers`."
             )

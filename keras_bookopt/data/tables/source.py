@@ -15,9 +15,9 @@ from ...support import precision
 from ...support.errors import InputError
 from ...support.words import count_of
 from .. import dataset, splits
-from ..columns import CellType, Column, Kind, one_hot_layers
+from ..columns import Column, Kind, one_hot_layers
 from ..sources import Rows
-from . import categories, dates, encoding, kinds, leaks, numbers, report, table_files, words
+from . import categories, dates, encoding, kinds, leaks, report, table_files, words
 from .grid import Grid
 from .reading import Form, Hints, Table
 from .targets import Targets
@@ -79,7 +79,13 @@ def read(settings: Any, classify: bool, seed: int) -> TableData:
 class _TrainingTable:
     def __init__(self, settings: Any, classify: bool) -> None:
         self._settings = settings
-        hints = hints_of(*(getattr(settings, name) for name in Hints._fields[:5]))
+        hints = hints_of(
+            settings.sheet,
+            settings.decimal,
+            settings.date_order,
+            settings.encoding,
+            settings.latest_year,
+        )
         named = {role: getattr(settings, role) for role in ("target", "ignore", *_DECLARED_KINDS)}
         for role in ("id", "order_by"):
             named[role] = [getattr(settings, role)] if getattr(settings, role) else []
@@ -209,7 +215,7 @@ class _TrainingTable:
             if column:
                 column = dataclasses.replace(
                     column,
-                    cell_type=self._cell_type(key),
+                    cell_type=kinds.cell_type(self._table, key, self._kinds[key]),
                     decimal=self._table.decimal,
                     code_page=self._table.grid.code_page,
                 )
@@ -223,20 +229,14 @@ class _TrainingTable:
     def _fit_categories(
         self, key: str, order: np.ndarray, trained: int
     ) -> tuple[Column | None, np.ndarray]:
-        text, literal = self._table.text(key), key in self._roles["categorical"]
-        column = categories.fit(self._table, key, order[:trained], literal)
-        is_blank = categories.look_up(text, {"": 1}, literal)[order]
-        names = column.categories if column else []
-        if literal:
-            typed = categories.as_typed(self._table, key, literal)
-            names = [typed[name] for name in names]
-        self._lines[key] = report.Line(
-            report.use_of(column, names), "category", f"{is_blank.sum():,}"
-        )
-        if column is None:
-            return None, is_blank
-        known = categories.numbered(column.categories) | column.spellings
-        return column, categories.look_up(text, known, literal)[order]
+        literal = key in self._roles["categorical"]
+        found = categories.Categories(self._table, key, literal)
+        column, category_numbers = found.fit(order[:trained])
+        names = (found.typed if literal else found.names).filter(category_numbers > 0).to_pylist()
+        of_row = found.of_row[order]
+        blanks = np.count_nonzero(of_row == pc.index(found.names, "").as_py())
+        self._lines[key] = report.Line(report.use_of(column, names), "category", f"{blanks:,}")
+        return column, category_numbers[of_row]
 
     def _fit_values(
         self, key: str, order: np.ndarray, trained: int
@@ -252,17 +252,6 @@ class _TrainingTable:
             column = Column.of_values(name, kind, values[:trained], self._settings.scale)
         self._lines[key] = report.Line(report.use_of(column), kind, f"{np.isnan(values).sum():,}")
         return column, values
-
-    def _cell_type(self, key: str) -> CellType:
-        """Returns what pandas would read the column as, which is what an export takes."""
-        if self._kinds[key] == "number" or not self._table.has_text(key):
-            return "number"
-        values = self._table.text(key).values
-        if self._kinds[key] == "boolean":
-            spelled = set(pc.utf8_lower(values).to_pylist()) - set(words.BLANKS)
-            return "number" if spelled <= {"true", "false"} else "text"
-        are_numbers = numbers.parse_plain(values.filter(pc.not_equal(values, ""))) is not None
-        return "number" if are_numbers and not self._table.grid.has_schema else "text"
 
     def _read_other_file(self, file: str, columns: list[Column]) -> Rows:
         targets = {self._header[key]: form for key, form in self._targets.forms.items()}

@@ -66,7 +66,7 @@ class Targets:
         """Returns each row's class counted from 0, or NaN for a blank."""
         text, literal = table.text(key), key in self._literal
         if key not in self._labels:
-            self._labels[key] = categories.labels(table, key, literal)
+            self._labels[key] = categories.Categories(table, key, literal).labels()
         numbers = categories.look_up(text, categories.numbered(["", *self._labels[key]]), literal)
         if not numbers.all():
             row = int(numbers.argmin())
