@@ -14,7 +14,7 @@ _TIME_WORDS = {"t", "time", "age", "year", "month", "week", "day", "hour", "minu
 _FEWEST_COUNTED_ROWS = 10
 # With fewer copies than this, a score hardly changes.
 _SHARE_OF_COPIES = 0.05
-_FEWEST_GROUPS = 20
+_FEWEST_GROUPS = 30
 
 
 def is_row_counter(table: Table, key: str) -> bool:

@@ -128,15 +128,10 @@ class _TrainingTable:
                 self._lines[key] = report.Line(use, "number", "0")
 
     def prepare(self, seed: int) -> TableData:
-        y, usable = self._targets.read(self._table)
-        if left_out := self._table.rows - len(usable):
-            self._notes.append(f"Left out {count_of(left_out, 'row')} with a blank target.")
-        parts = self._split(self._in_time_order(usable), y, seed)
-        order = np.concatenate(list(parts.values()))
-        columns, x = self._fit_columns(order, len(parts["train"]))
-        y = y[order]
-        ends = np.cumsum([len(part) for part in parts.values()])[:-1]
-        rows = dict(zip(parts, map(Rows, np.split(x, ends), np.split(y, ends)), strict=True))
+        y, order, sizes = self._targets_by_split(seed)
+        columns, x = self._fit_columns(order, sizes["train"])
+        ends = np.cumsum(list(sizes.values()))[:-1]
+        rows = dict(zip(sizes, map(Rows, np.split(x, ends), np.split(y, ends)), strict=True))
         for split, key in (("val", "validation"), ("test", "test")):
             if isinstance(file := getattr(self._settings, key), str):
                 rows[split] = self._read_other_file(file, columns)
@@ -156,6 +151,15 @@ class _TrainingTable:
             targets=[self._header[key] for key in self._targets.keys],
             report=self._report(),
         )
+
+    def _targets_by_split(self, seed: int) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+        """Returns the targets one split after another, their rows, and the size of each split."""
+        y, usable = self._targets.read(self._table)
+        if left_out := self._table.rows - len(usable):
+            self._notes.append(f"Left out {count_of(left_out, 'row')} with a blank target.")
+        parts = self._split(self._in_time_order(usable), y, seed)
+        order = np.concatenate(list(parts.values()))
+        return y[order], order, {name: len(part) for name, part in parts.items()}
 
     def _read_dates(self, key: str) -> dates.DateColumn:
         if key not in self._dates:

@@ -80,7 +80,9 @@ def _encoding_of(path: Path, code_page: str | None) -> str:
         while sample[-1] > 127 and (more := file.read(2)):  # Do not end inside a character.
             sample += more
     candidates = ["utf_8", "utf_16"] if code_page else ["utf_8", "utf_16", "cp1252"]
-    match = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=0.1).best()
+    match = charset_normalizer.from_bytes(
+        bytes(sample), cp_isolation=candidates, threshold=0.1
+    ).best()
     encoding = match.encoding.replace("_", "-") if match else code_page
     if encoding is None:
         raise InputError(f"{path} is not text in an encoding that we know. {_NAME_THE_ENCODING}")
