@@ -29,7 +29,7 @@ def json_schema() -> Schema:
     }
     code = {"type": "object", "properties": {"python": {"type": "string"}}, "required": ["python"]}
     keys["model"] = {"anyOf": [keys["model"], code]}
-    data, phase = definitions["Data"]["properties"], definitions["Phase"]["properties"]
+    data, phase = definitions["Data"]["properties"], definitions["PhaseSettings"]["properties"]
     lists = [
         (keys, "train metrics initialize"),
         (data, "target ignore categorical"),
@@ -42,7 +42,7 @@ def json_schema() -> Schema:
     keys["distribute"] = {"anyOf": [keys["distribute"], strategies]}
     keys["extends"] = {"type": "string", "description": "A recipe whose keys this one changes."}
     # A base may supply any key.
-    del definitions["Phase"]["required"]
+    del definitions["PhaseSettings"]["required"]
     schema |= {"if": {"required": ["extends"]}, "else": {"required": schema.pop("required")}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 

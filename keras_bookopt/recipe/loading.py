@@ -201,7 +201,7 @@ def _keys_of_section(key: KeyPath) -> list[str]:
     sections: dict[str, type[schema.Section]] = {
         "data": schema.Data,
         "residuals": schema.Residuals,
-        "train": schema.Phase,
+        "train": schema.PhaseSettings,
         "distribute": schema.Distribute,
         "mirrored": schema.Mirrored,
         "multi_worker": schema.MultiWorker,

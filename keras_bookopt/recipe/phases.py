@@ -37,13 +37,13 @@ class OptimizerComponent(Component):
 class Phase:
     """Some epochs with one optimizer, with its components looked up and checked."""
 
-    settings: schema.Phase
+    settings: schema.PhaseSettings
     optimizer: Component
     callbacks: dict[str, Component]
     key: KeyPath
 
     @classmethod
-    def parse(cls, settings: schema.Phase, key: KeyPath) -> "Phase":
+    def parse(cls, settings: schema.PhaseSettings, key: KeyPath) -> "Phase":
         callbacks = {}
         for name, callback in catalogue.CALLBACKS.items():
             given = getattr(settings, name)

@@ -170,7 +170,7 @@ class Residuals(Section):
     """file.py:name of a function from the trained model to named metrics."""
 
 
-class Phase(Section):
+class PhaseSettings(Section):
     """One phase of training: a number of epochs with one optimizer."""
 
     optimizer: Annotated[Any, _component("optimizer")] = "adam"
@@ -247,7 +247,7 @@ class Settings(Section):
     loss: Annotated[Any, _component("loss")] = None
     metrics: Annotated[list[Annotated[Any, _component("metric")]], _OneOrList] = []
     """Metrics besides the task's own."""
-    train: Annotated[list[Phase], Field(min_length=1, max_length=100)]
+    train: Annotated[list[PhaseSettings], Field(min_length=1, max_length=100)]
     sweep: dict[str, Any] | None = None
     """For `bookopt sweep`: lists of values by dotted key, `learning_rate` and `seed`."""
     checkpoint_every: Annotated[float, Field(ge=0), _NotBoolean] | None = None
