@@ -74,6 +74,8 @@ def verify(run: str, overrides: tuple[str, ...], allow_code: bool) -> None:
 @click.option("--sheet", help="The workbook's sheet, if several have the columns.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="If no cell shows it.")
 @click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="If no cell shows it.")
+@click.option("--encoding", help="Of a text table, such as cp1251.")
+@click.option("--latest-year", type=click.IntRange(1000, 9999), help="For two-digit years.")
 @_allow_code
 def predict(
     run: str,
@@ -83,6 +85,8 @@ def predict(
     sheet: str | None,
     decimal: str | None,
     date_order: str | None,
+    encoding: str | None,
+    latest_year: int | None,
     allow_code: bool,
 ) -> None:
     """Predict new rows with a finished run.
@@ -98,6 +102,8 @@ def predict(
             sheet=sheet,
             decimal=decimal,
             date_order=date_order,
+            encoding=encoding,
+            latest_year=latest_year,
             allow_code=allow_code,
         )
         from keras_bookopt.support.words import count_of

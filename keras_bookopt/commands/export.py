@@ -10,7 +10,6 @@ import numpy as np
 from keras import ops
 
 from .. import backend
-from ..data.columns import Column
 from ..layers.standardize import Standardize
 from ..support import files, precision
 from ..support.errors import InputError
@@ -166,29 +165,18 @@ def _write_and_load(portable: keras.Model, path: Path, as_keras: bool) -> Any:
     return backend.compiler.load_saved_model(str(path))
 
 
-def _made_up_cells(column: Column, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Returns cells of every sort that the column may get, since a run keeps no real rows."""
-    if column.kind == "category":
-        cells = [*column.categories, *column.spellings, "", "not a category"]
-        return rng.permutation(np.resize(np.array(cells, object), rows))
-    values = np.clip(rng.normal(column.fill, column.spread, rows), column.low, column.high)
-    blank = rng.random(rows) < 0.05
-    if column.kind == "date":
-        return np.where(blank, "", values.astype("datetime64[s]").astype(str)).astype(object)
-    return np.where(blank, np.nan, values.round() if column.kind == "boolean" else values)
-
-
 def _trial_rows(loaded: LoadedRun) -> tuple[Any, np.ndarray]:
     """Returns the same rows as the export takes them, and as the run's model does."""
     rng = np.random.default_rng(0)
     if loaded.columns:
         from ..data.tables import encoding, reading
+        from .exporting import raw_columns
 
         rows = max(
             _TRIAL_ROWS,
             *(len(column.categories) + len(column.spellings) + 2 for column in loaded.columns),
         )
-        raw = {column.name: _made_up_cells(column, rows, rng) for column in loaded.columns}
+        raw = {c.name: raw_columns.example_cells(c, rows, rng) for c in loaded.columns}
         floatx = precision.floatx()
         return raw, encoding.read_rows(raw, loaded.columns, None, reading.Hints(), floatx)[0]
     own = loaded.model.inputs[0]

@@ -23,7 +23,10 @@ _EXECUTION_KEYS = ("checkpoint_every", "distribute", "tensorboard")
 
 # Data files may move, since they are known by their hash. The threads that were in fact used are
 # compared in place of the recipe's.
-_UNCOMPARED_KEYS = (*_EXECUTION_KEYS, "threads", "data.table", "data.arrays", "data.idx")
+_FILE_KEYS = ("data.table", "data.arrays", "data.idx")
+# These say how to read a table. If they change what is read, the hash shows it.
+_READING_KEYS = ("data.encoding", "data.decimal", "data.latest_year", "data.numbers", "data.dates")
+_UNCOMPARED_KEYS = (*_EXECUTION_KEYS, "threads", *_FILE_KEYS, *_READING_KEYS)
 
 _EPOCHS_KEY = re.compile(r"train\.(\d+\.)?epochs")
 

@@ -49,6 +49,8 @@ def predict(
     sheet: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
+    encoding: str | None = None,
+    latest_year: int | None = None,
     allow_code: bool = False,
 ) -> Predictions:
     """Predicts new rows with a finished run, which needs nothing outside its folder.
@@ -62,6 +64,8 @@ def predict(
         sheet: The workbook's sheet, if several have the columns.
         decimal: "point" or "comma", if no cell shows which the decimal mark is.
         date_order: "dmy", "mdy" or "ymd", if no cell shows how to read 01/02/03.
+        encoding: The encoding of a text table, such as "cp1251".
+        latest_year: The last year that two digits can stand for.
         allow_code: Runs the recipe's Python file, if the model has layers from it.
 
     Raises:
@@ -82,12 +86,12 @@ def predict(
         if spread and not any(isinstance(layer, Dropout) for layer in all_layers(loaded.model)):
             raise InputError("The spread comes from dropout, and this run's model has none.")
         if loaded.columns:
-            from ..data.tables import encoding, source
+            from ..data.tables import source
+            from ..data.tables.encoding import read_rows
 
-            hints, id_name = source.hints_of(sheet, decimal, date_order), loaded.inputs["id"]
-            x, ids, notes = encoding.read_rows(
-                data, loaded.columns, id_name, hints, precision.floatx()
-            )
+            hints = source.hints_of(sheet, decimal, date_order, encoding, latest_year)
+            id_name = loaded.inputs["id"]
+            x, ids, notes = read_rows(data, loaded.columns, id_name, hints, precision.floatx())
         else:
             x, ids, notes = unlabelled.read(data, loaded.model.input_shape[1:])
             id_name, notes = "file", notes + _range_notes(x, loaded)

@@ -32,7 +32,7 @@ def json_schema() -> Schema:
     data, phase = definitions["Data"]["properties"], definitions["PhaseSettings"]["properties"]
     lists = [
         (keys, "train metrics initialize"),
-        (data, "target ignore categorical"),
+        (data, "target ignore categorical numbers dates"),
         (phase, "freeze"),
     ]
     for section, names in lists:

@@ -286,3 +286,24 @@ def test_a_layer_of_the_users_own(tmp_path):
     with pytest.raises(bookopt.InputError, match="Twice.*SavedModel"):
         bookopt.export(run, allow_code=True)
     assert bookopt.export(run, tmp_path / "served", allow_code=True).error < 1e-5
+
+
+def test_reading_keys_reach_predict_export_and_a_longer_run(tmp_path):
+    columns = {"n": range(30), "city": ["Москва", "Oslo"] * 15, "member": ["yes", "no", "no"] * 10}
+    columns |= {"zip": [10115, 75001, 2134] * 10, "price": range(30)}
+    rows = list(zip(*columns.values(), strict=True))
+    save(tmp_path / "houses.csv", rows, list(columns), encoding="cp1251")
+    recipe, out = write(tmp_path, RECIPE), tmp_path / "run"
+    keys = ["data.id=null", "data.encoding=cp1251", "data.categorical=zip", "train.epochs=1"]
+    bookopt.train(recipe, out, keys, verbose=False)
+    run = bookopt.train(recipe, out, [*keys, "data.decimal=point", "train.epochs=2"], verbose=False)
+    other = save(tmp_path / "koi.csv", rows, list(columns), encoding="koi8_r")
+    found = bookopt.predict(run, other, encoding="koi8_r")
+    assert found.notes == []
+    exported = bookopt.export(run)
+    assert exported.inputs == {"city": "string", "member": "string", "zip": "float64"}
+    cells = {name: np.array(columns[name], object) for name in ("city", "member")}
+    model = keras.saving.load_model(exported.path)
+    outputs = model.predict(cells | {"zip": np.array(columns["zip"])}, verbose=0)
+    np.testing.assert_allclose(outputs[:, 0], found["prediction"], rtol=1e-4, atol=1e-4)
+    assert bookopt.export(run, tmp_path / "served").error < 1e-5

@@ -30,7 +30,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
     path = save_as(folder / "t.csv", TEXT | NUMBERS | {"y": [1, 2, 3, 4]})
     data = read_file(path, categorical=["gene", "icd", "zip", "dose"], dates="sold")
-    keras.Model(*raw_columns.matrix(data.columns, as_pandas=True)).save(folder / "m.keras")
+    keras.Model(*raw_columns.matrix(data.columns)).save(folder / "m.keras")
     return data, keras.saving.load_model(folder / "m.keras")
 
 

@@ -25,17 +25,14 @@ _LAYOUT = "YYYY-MM-DD hh:mm:ss.fffffffff"
 _WIDTH = len(_LAYOUT) + len("+01:00") + 1
 
 
-def matrix(
-    columns: Sequence[Column], as_pandas: bool = False
-) -> tuple[dict[str, keras.KerasTensor], keras.KerasTensor]:
+def matrix(columns: Sequence[Column]) -> tuple[dict[str, keras.KerasTensor], keras.KerasTensor]:
     """Returns the inputs by column name, and the matrix that the trained model takes.
 
-    With `as_pandas`, each input has the type that pandas gives the training table's column.
-    Without it, categories and dates are text, and the rest are numbers.
+    Each input has the type that pandas gives the training table's column.
     """
     inputs, features = {}, []
     for column, name in zip(columns, _identifiers(columns), strict=True):
-        is_text = _takes_text(column) if as_pandas else column.kind in ("category", "date")
+        is_text = _takes_text(column)
         x = keras.Input((), dtype="string" if is_text else "float64", name=name)
         inputs[column.name] = x
         if column.kind == "category":
@@ -49,7 +46,7 @@ def matrix(
 
 
 def example_cells(column: Column, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Makes up cells of every sort for an input of `matrix(..., as_pandas=True)`."""
+    """Makes up cells of every sort for an input of `matrix`."""
     is_text = _takes_text(column)
     if column.kind == "category":
         if is_text:
