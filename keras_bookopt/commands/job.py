@@ -144,7 +144,7 @@ class Job(abc.ABC):
             job.compile_with(SGD())
             task, source = job.probe()
             task.build(source)
-            # Only a custom `train_step` or optimizer needs a runner, and a recipe has neither.
-            measures = Behaviour(task, source, runner=lambda: NotImplemented).record()["measures"]
+            # This model is a copy, so none of its variables has to be put back.
+            measures = Behaviour(task, source, variables=list).record()["measures"]
         described = json.dumps([measures, digest(job.model.get_weights())])
         return hashlib.sha256(described.encode()).hexdigest()

@@ -29,6 +29,16 @@ def data_adapter(x: Any, y: Any, sample_weight: Any, **options: Any) -> Any:
     return private_import(_ADAPTERS, "get_data_adapter")(x, y, sample_weight, **options)
 
 
+def wraps_generator(data: Any) -> bool:
+    """Whether this is a `tf.data.Dataset` that was made with `from_generator`, at any depth."""
+    if not hasattr(data, "as_numpy_iterator"):
+        return False
+    graphs = (traced.function.graph for traced in private(data, "_functions")())
+    if any(op.type == "GeneratorDataset" for graph in graphs for op in graph.get_operations()):
+        return True
+    return any(map(wraps_generator, private(data, "_inputs")()))
+
+
 def transform_batches(adapter: Any, function: Callable[[Any], Any]) -> None:
     """Makes the adapter of a `PyDataset` pass each batch through a function as it is read."""
     standardize = private(adapter, "_standardize_batch")

@@ -21,6 +21,11 @@ def function_definition(name: str) -> Any:
     return private(_context(), "get_function_def")(name)
 
 
+def function_names() -> list[str]:
+    """Returns the names of all the traced functions that are alive."""
+    return list(private(_context(), "list_function_names")())
+
+
 def retain_function(definition: Any) -> None:
     """Keeps a traced function in the runtime after its Python objects have gone."""
     private(_context(), "add_function_def")(definition)

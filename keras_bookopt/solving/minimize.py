@@ -28,7 +28,7 @@ class Result:
         loss: The loss at the variables as they now are.
         status: Why it ended, such as "converged" or "max_steps".
         message: The same as a sentence.
-        steps: How many steps were taken.
+        steps: How many steps were taken, with any spent waiting for a callback to change the loss.
         evaluations: How often the loss and its gradient were computed.
         history: The loss of each step: after it for a second-order optimizer, and before it for
             a first-order one.

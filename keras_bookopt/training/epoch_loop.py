@@ -30,12 +30,15 @@ class Position(NamedTuple):
         step: How many steps of the next epoch are finished.
         stopped: Whether a callback has ended training.
         plan: How the steps have run.
+        standstill: If a second-order optimizer can do no more, a hash of the variables that it
+            stopped on, and its last logs.
     """
 
     epoch: int
     step: int = 0
     stopped: bool = False
     plan: Plan | None = None
+    standstill: tuple[str, dict[str, Any]] | None = None
 
 
 def as_numbers(logs: Logs) -> dict[str, Any]:
@@ -90,7 +93,6 @@ class EpochLoop:
         self._epoch = self._step = self._epochs_to_skip = 0
         self._latest_block: Block | None = None
         self._earlier_plan: Plan | None = None
-        # The state in which a second-order optimizer could do no more, and the logs of that epoch.
         self._standstill: tuple[str, dict[str, Any]] | None = None
         self.logs: dict[str, Any] | None = None
         self.on_pause: Callable[[Position], None] = lambda position: None
@@ -135,7 +137,8 @@ class EpochLoop:
     @property
     def position(self) -> Position:
         plan = self._earlier_plan or self._trainer.plan
-        return Position(self._epoch, self._step, bool(self._task.subject.stop_training), plan)
+        stopped = bool(self._task.subject.stop_training)
+        return Position(self._epoch, self._step, stopped, plan, self._standstill)
 
     def start_at(self, epoch: int) -> None:
         """Numbers the first epoch, as `initial_epoch` does."""
@@ -143,7 +146,9 @@ class EpochLoop:
 
     def resume_at(self, position: Position, epochs_trained: int) -> None:
         """Goes to a saved position. Restore the variables afterwards."""
-        self._epoch, self._step, self._task.subject.stop_training, self._earlier_plan = position
+        self._epoch, self._step, self._earlier_plan = position.epoch, position.step, position.plan
+        self._task.subject.stop_training = position.stopped
+        self._standstill = position.standstill
         self._epochs_to_skip = epochs_trained
         if position.step:
             # Restoring the variables undoes whatever a callback does here for the second time.
@@ -174,13 +179,21 @@ class EpochLoop:
         """
         subject = self._task.subject
         if self._epoch < epochs and not subject.stop_training:
-            self._training.skip_epochs(self._epochs_to_skip)
+            self._skip_finished_epochs()
             self._compile_in_parallel()
         while self._epoch < epochs and not subject.stop_training and self._may_go_on():
             if self._epochs_share_calls:
                 self._run_many_epochs(epochs)
             else:
                 self._run_epoch()
+
+    def _skip_finished_epochs(self) -> None:
+        """Brings streams to where they were when the checkpoint was taken."""
+        self._training.skip_epochs(self._epochs_to_skip)
+        for epoch in range(self._epoch - self._epochs_to_skip, self._epoch):
+            if self._validation is not None and self._validation_is_due(epoch):
+                self._validation.reset()
+                self._validation.skip_epochs(1)
 
     def _compile_in_parallel(self) -> None:
         """Full batches, a short one and validation each compile, mostly on a single core.
@@ -221,23 +234,27 @@ class EpochLoop:
             self._callbacks.on_epoch_begin(self._epoch)
         if self._callbacks_may_act:
             self._follow_changes()
-        if self._standstill and self._standstill[0] == self._state_digest():
-            self._end_epoch(dict(self._standstill[1]))
-        else:
-            self._train_and_validate()
+        logs = self._train_epoch()
+        with averaged_weights(None if self._swaps_averages else self._task.optimizer):
+            if self._validation is not None and self._validation_is_due(self._epoch):
+                logs |= {f"val_{k}": value for k, value in self._validate(self._validation).items()}
+            self._end_epoch(logs)
+        if self._task.second_order and self._task.is_stale():
+            self._follow_changes()  # The new optimizer is about to be asked whether it has stopped.
         self.on_pause(self.position)
 
-    def _train_and_validate(self) -> None:
+    def _train_epoch(self) -> dict[str, Any]:
+        """Takes no step if the optimizer has stopped and nothing has changed since."""
+        if self._standstill and self._standstill[0] == self._state_digest():
+            return dict(self._standstill[1])
         if (second_order := self._task.second_order) and second_order.outcome():
             second_order.carry_on()
         logs = self._run_pass("train", self._training)
-        with averaged_weights(None if self._swaps_averages else self._task.optimizer):
-            if self._validation is not None and self._validation_is_due():
-                logs |= {f"val_{k}": value for k, value in self._validate(self._validation).items()}
-            # An eager step may depend on more than variables, so it is never skipped.
-            waits = self._waits_for_callbacks() and self._plan != "eager"
-            self._standstill = (self._state_digest(), dict(logs)) if waits else None
-            self._end_epoch(logs)
+        # An eager step may depend on more than variables, and a batch hook may change anything.
+        may_skip = self._plan != "eager" and not self._sees_batches["train"]
+        stands_still = may_skip and self._waits_for_callbacks()
+        self._standstill = (self._state_digest(), dict(logs)) if stands_still else None
+        return logs
 
     def _state_digest(self) -> str:
         """Hashes the variables that the objective depends on."""
@@ -265,10 +282,10 @@ class EpochLoop:
         self.logs = logs
         self._epoch, self._step = self._epoch + 1, 0
 
-    def _validation_is_due(self) -> bool:
+    def _validation_is_due(self, epoch: int) -> bool:
         if isinstance(self._validation_freq, Container):
-            return self._epoch + 1 in self._validation_freq
-        return (self._epoch + 1) % self._validation_freq == 0
+            return epoch + 1 in self._validation_freq
+        return (epoch + 1) % self._validation_freq == 0
 
     def _validate(self, validation: Source) -> dict[str, Any]:
         validation.reset()
@@ -298,7 +315,10 @@ class EpochLoop:
                             self.on_pause(self.position)
                         begin(done)
                     at_most = group - done % group if watched else None
-                    steps, logs = (self._train if trains else self._test)(block, at_most, logs)
+                    if trains:
+                        steps, logs = self._train(block, at_most)
+                    else:
+                        steps, logs = self._test(block, at_most, logs)
                     done, block = done + steps, block.split(steps)[1]
                     in_group = done % group != 0 and done != source.steps
                     if not in_group:
@@ -309,10 +329,12 @@ class EpochLoop:
             end(_last_of_group(done, group), logs)
         return as_numbers(self._task.epoch_logs(logs))
 
-    def _train(self, block: Block, at_most: int | None, logs: Logs) -> tuple[int, Logs]:
+    def _train(self, block: Block, at_most: int | None) -> tuple[int, Logs]:
         """Makes one compiled call, and returns how many steps it took, with their logs."""
         if self._task.is_stale():
             self._follow_changes()
+        if self._task.subject.stop_training:  # Keras looks at the flag only after a call.
+            at_most = at_most or self._task.steps_per_execution
         result = self._trainer.run_some(block, at_most)
         self._step += result.steps
         self._latest_block = block.split(result.steps)[0]

@@ -91,16 +91,16 @@ def fit(
     _check_counts(batch_size=batch_size, validation_batch_size=validation_batch_size)
     _check_counts(steps_per_epoch=steps_per_epoch, validation_steps=validation_steps, unlimited=-1)
     options = TrainingOptions(
-        _limited(checks.integer("epochs", epochs, at_least=0)),
-        initial_epoch,
-        keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or []),
-        verbose,
-        validation_freq,
-        shuffle,
-        seed,
-        jit_compile,
-        checkpoint_dir,
-        checkpoint_every,
+        epochs=_limited(checks.integer("epochs", epochs, at_least=0)),
+        initial_epoch=initial_epoch,
+        callbacks=keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or []),
+        verbose=verbose,
+        validation_freq=validation_freq,
+        shuffle=shuffle,
+        seed=seed,
+        jit_compile=jit_compile,
+        checkpoint_dir=checkpoint_dir,
+        checkpoint_every=checkpoint_every,
     )
     if validation_split and validation_data is None:
         checks.number("validation_split", validation_split, above=0, below=1)

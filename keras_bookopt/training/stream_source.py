@@ -29,10 +29,10 @@ class StreamSource(Source):
     """
 
     def __init__(self, stream: BatchStream, steps: int | None) -> None:
-        self.stream, self._limit = stream, steps
+        self.stream, self.limit = stream, steps
         self.spec, self.steps = stream.spec, steps or stream.length
         self._iterator: Iterator[Batch] | None = None
-        self._read_in_pass = 0
+        self._read_in_pass, self._was_cut_short = 0, False
         self._compiled_shapes: list[Any] = []
         self._batches_per_block = 1
 
@@ -46,10 +46,14 @@ class StreamSource(Source):
     def epoch(
         self, number: int, seed: int = 0, read_ahead: bool = True, skip: int = 0
     ) -> Generator[Block, None, None]:
+        if self._was_cut_short:
+            self.reset()
         try:
             self.stream.begin_epoch()
+            self._was_cut_short = True
             for shape, alike in itertools.groupby(self._batches(), self._shape_of):
                 yield from self._blocks(shape, alike, read_ahead)
+            self._was_cut_short = False
             self.stream.end_epoch()
         finally:
             self.stream.stop_workers()
@@ -57,7 +61,7 @@ class StreamSource(Source):
     def skip_epochs(self, count: int) -> None:
         for _ in range(count):
             self.stream.begin_epoch()
-            if self._limit and self._limit != self.stream.length:
+            if self.limit and self.limit != self.stream.length:
                 for _ in self._batches():
                     pass
             else:
@@ -68,7 +72,7 @@ class StreamSource(Source):
 
     def reset(self) -> None:
         # Keras ends an epoch before the first one, and that is where most datasets shuffle.
-        self._iterator = None
+        self._iterator, self._was_cut_short = None, False
         self.stream.end_epoch()
 
     def _start_pass(self) -> Iterator[Batch]:
@@ -85,14 +89,14 @@ class StreamSource(Source):
                 "and give the number of steps, or use a `tf.data.Dataset`."
             )
         count = 0
-        for batch in itertools.islice(itertools.chain([first], self._iterator), self._limit):
+        for batch in itertools.islice(itertools.chain([first], self._iterator), self.limit):
             count += 1
             yield batch
         self._read_in_pass += count
-        if count != self._limit or self._read_in_pass == self.stream.length:
+        if count != self.limit or self._read_in_pass == self.stream.length:
             self._iterator = None
-        if self._limit and count < self._limit:
-            warn_of_short_epoch(self._limit)
+        if self.limit and count < self.limit:
+            warn_of_short_epoch(self.limit)
         self.steps = self.steps or count
 
     def _shape_of(self, batch: Batch) -> Any:

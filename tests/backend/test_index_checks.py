@@ -79,3 +79,23 @@ def test_a_label_out_of_range_is_an_error_with_a_second_order_optimizer():
     model.compile(opt.LBFGS(), "sparse_categorical_crossentropy")
     with pytest.raises(tf.errors.InvalidArgumentError, match="label value of 2"):
         bookopt.fit(model, np.ones((3, 1)), np.arange(3), verbose=0)
+
+
+SCATTERS = {
+    "segment_sum": lambda rows, ids: tf.math.unsorted_segment_sum(rows, ids, 10),
+    "scatter_nd": lambda rows, ids: tf.scatter_nd(ids[:, None], rows, [10, 3]),
+    "scatter_add": lambda rows, ids: tf.tensor_scatter_nd_add(tf.ones((10, 3)), ids[:, None], rows),
+}
+
+
+@pytest.mark.parametrize("kind", SCATTERS)
+def test_scattering_to_a_row_that_is_not_there_is_an_error(kind, monkeypatch):
+    def pooled(table, ids):
+        rows = tf.ones_like(ids, tf.float32)[:, None] * table[0]
+        return rows + tf.reduce_mean(SCATTERS[kind](rows, ids))
+
+    monkeypatch.setitem(LOOKUPS, kind, lambda: Lookup(pooled))
+    model, good, bad = model_and_ids(kind, opt.SGD())
+    assert bookopt.fit(model, good, np.ones(64), 4, verbose=0).plan == "xla"
+    with pytest.raises(tf.errors.InvalidArgumentError, match="out of range|not index into"):
+        bookopt.fit(model, bad, np.ones(64), 4, verbose=0)

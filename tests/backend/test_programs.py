@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import network, regression
 from keras import ops
 
@@ -78,3 +79,18 @@ def test_many_problems_free_their_code_and_a_live_model_goes_on(monkeypatch):
     assert max(counts[2:]) <= max(counts[:2]) * 1.1
     assert min(counts[1:]) < max(counts[1:])
     assert losses + train(interrupted) == expected
+
+
+def test_nothing_is_freed_under_a_dataset_that_runs_compiled_code(monkeypatch):
+    solve(7.5)
+    freed = []
+    monkeypatch.setattr(programs, "MOST_PROGRAMS", 1)
+    monkeypatch.setattr(programs.tf_runtime, "free_xla_cache", freed.append)
+    doubled = tf.function(lambda x: 2 * x, jit_compile=True)
+    dataset = tf.data.Dataset.range(4).map(lambda x: doubled(x), num_parallel_calls=2)
+    solve(8.5)
+    assert not freed
+    del dataset
+    gc.collect()
+    solve(9.5)
+    assert freed

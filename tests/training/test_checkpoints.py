@@ -15,6 +15,7 @@ import keras_bookopt as bookopt
 from keras_bookopt import optimizers as opt
 from keras_bookopt.layers import BatchNorm, Dropout
 from keras_bookopt.support import files
+from keras_bookopt.training.checkpoints import migration
 
 
 class CtrlC(keras.callbacks.Callback):
@@ -185,3 +186,10 @@ def test_a_changed_function_penalty_or_data_variable_is_refused(tmp_path):
     fit(0.1)
     with pytest.raises(bookopt.InputError, match="the model"):
         fit(0.2)
+
+
+def test_a_functions_checkpoint_of_format_1_need_not_have_a_rate_variable():
+    unknown, tracker, steps, slot = np.ones(3), [np.array(2.0)] * 2, np.array(7), np.zeros(3)
+    identity = {"the model": [{"class": "Problem"}], "the optimizer": {"class": "Adam"}}
+    state = {"identity": identity, "variables": [unknown, *tracker, steps, slot], "loss": 1.0}
+    np.testing.assert_equal(migration.from_format_1(state)["variables"], [unknown, steps, slot])

@@ -191,7 +191,7 @@ def test_a_stream_resumes_exactly_and_other_contents_are_refused(kind, tmp_path)
     def train(folder, epochs, y=y, power=2):
         model = network(opt.Adam(0.1), loss=lambda y, p: ops.abs(y - p) ** power)
         steps = 4 if kind in ("tf.data", "generator") else None
-        tf.random.set_seed(0)
+        keras.utils.set_random_seed(0)
         return fit(model, folder, STREAMS[kind](x, y), epochs=epochs, steps_per_epoch=steps).history
 
     train(tmp_path / "parts", 1)

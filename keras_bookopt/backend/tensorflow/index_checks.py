@@ -15,6 +15,8 @@ TRUSTED = "trusted_rows"
 
 _CHECKED = "indices_are_valid"
 _LOOKUPS = ("GatherV2", "GatherNd", "ResourceGather", "ResourceGatherNd")
+_SCATTERS = ("ScatterNd", "TensorScatterAdd", "TensorScatterSub", "TensorScatterUpdate")
+_SEGMENTS = tuple(f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Min", "Max"))
 _INDEPENDENT_OF_VALUES = ("Const", "Shape", "ShapeN", "Size", "Rank", "VariableShape")
 
 
@@ -22,23 +24,38 @@ def indices_are_valid() -> Tensor:
     """Tests the lookups that have been added to the graph being traced, outside its loops."""
     if tf.executing_eagerly():
         return tf.constant(True)
-    lookups = tf.compat.v1.get_default_graph().get_operations()
-    tests = [_in_range(op) for op in lookups if op.type in _LOOKUPS and TRUSTED not in op.name]
+    tests = [
+        _in_range(operation)
+        for operation in tf.compat.v1.get_default_graph().get_operations()
+        if operation.type in _LOOKUPS + _SCATTERS + _SEGMENTS
+        and TRUSTED not in operation.name
+        and not ignores_bad_indices(operation.node_def)
+    ]
     return tf.reduce_all(tests, name=_CHECKED) if tests else tf.constant(True)
 
 
-def _in_range(lookup: tf.Operation) -> Tensor:
-    table, indices = lookup.inputs[:2]
-    if table.dtype == tf.resource:
-        shape = tf.raw_ops.VariableShape(input=table, out_type=tf.int64)
+def ignores_bad_indices(node: Any) -> bool:
+    """Whether a `NodeDef` asks for zeros in place of an error, which XLA does not give."""
+    return "bad_indices_policy" in node.attr and node.attr["bad_indices_policy"].s == b"IGNORE"
+
+
+def _in_range(operation: tf.Operation) -> Tensor:
+    kind, inputs = operation.type, operation.inputs
+    indices = tf.cast(tf.stop_gradient(inputs[0 if kind == "ScatterNd" else 1]), tf.int64)
+    if kind in _SEGMENTS:  # A negative id drops its row on purpose.
+        return tf.reduce_all(indices < tf.cast(inputs[2], tf.int64))
+    if kind == "ScatterNd":
+        shape = tf.cast(inputs[2], tf.int64)
+    elif inputs[0].dtype == tf.resource:
+        shape = tf.raw_ops.VariableShape(input=inputs[0], out_type=tf.int64)
     else:
-        shape = tf.shape(table, tf.int64)
-    if lookup.type.endswith("Nd"):
+        shape = tf.shape(inputs[0], tf.int64)
+    if kind == "GatherV2":
+        limits = shape[inputs[2]]
+    elif kind == "ResourceGather":
+        limits = shape[operation.get_attr("batch_dims")]
+    else:
         limits = shape[: tf.shape(indices)[-1]]
-    else:
-        is_variable = lookup.type == "ResourceGather"
-        limits = shape[lookup.get_attr("batch_dims") if is_variable else lookup.inputs[2]]
-    indices = tf.cast(tf.stop_gradient(indices), tf.int64)
     return tf.reduce_all((indices >= 0) & (indices < limits))
 
 

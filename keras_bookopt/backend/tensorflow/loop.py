@@ -182,7 +182,9 @@ class DeviceLoop:
         if plan not in self._functions:
             function = self.function(plan).get_concrete_function(*argument_specs(self._spec))
             uses_xla = plan == "xla" or self._has_xla_parts
-            self._functions[plan] = Program(function, plan == "xla") if uses_xla else function
+            if uses_xla:
+                function = Program(function, shared=plan == "xla")
+            self._functions[plan] = function
         return self._functions[plan]
 
     def restore(self, backup: list[Tensor]) -> None:

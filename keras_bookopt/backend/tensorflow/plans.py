@@ -46,10 +46,15 @@ def operations(graph: tf.Graph) -> set[str]:
     return {node.op for node in _nodes(graph.as_graph_def())}
 
 
+def must_compile(node: Any) -> bool:
+    """Returns whether a node calls a function with `jit_compile=True`."""
+    mark = "_XlaMustCompile"
+    return mark in node.attr and node.attr[mark].b
+
+
 def uses_xla(graph: tf.Graph) -> bool:
     """Returns whether the graph calls any function that XLA compiles."""
-    mark = "_XlaMustCompile"
-    return any(mark in node.attr and node.attr[mark].b for node in _nodes(graph.as_graph_def()))
+    return any(map(must_compile, _nodes(graph.as_graph_def())))
 
 
 def variables_of(function: tf.types.experimental.ConcreteFunction) -> list[tf.Variable]:
@@ -91,6 +96,8 @@ def choose(graph: tf.Graph) -> Plan:
     definition = graph.as_graph_def()
     nodes = _nodes(definition)
     if any(node.op.startswith(_CHANGED_BY_XLA + _REFUSED) for node in nodes):
+        return "graph"
+    if any(map(index_checks.ignores_bad_indices, nodes)):
         return "graph"
     if any(map(index_checks.has_untested_lookups, definition.library.function)):
         return "graph"

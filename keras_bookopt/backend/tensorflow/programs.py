@@ -17,6 +17,7 @@ from typing import Any
 import tensorflow as tf
 
 from ...compat import tf_runtime
+from . import plans
 
 MOST_PROGRAMS = 48
 
@@ -24,6 +25,9 @@ _SECONDS_TO_WAIT = 10
 
 # The modules of `tf.function`, and of Keras's `fit`, `evaluate` and `predict`.
 _FUNCTION_CALLERS = (".polymorphic_function", ".concrete_function", ".tensorflow.trainer")
+
+# tf.data names what it traces like `Dataset_map_scale` or `ParallelMapDataset_scale`.
+_DATASET_FUNCTION = "Dataset"
 
 # These attributes hold names, which differ between two traces of one computation.
 _INCIDENTAL_ATTRIBUTES = ("_class", "_gradient_op_type", "_user_specified_name")
@@ -110,10 +114,29 @@ def _others_may_be_running_xla() -> bool:
         modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(top)]
         in_kernel = modules[0] == "tensorflow.python.eager.execute"
         is_ours = any(module.startswith("keras_bookopt.") for module in modules)
+        is_ours &= not any(module.endswith(".callback_list") for module in modules)
         # Such a thread may be about to enter a kernel. One of ours would wait to be admitted.
         calls_functions = any(module.endswith(_FUNCTION_CALLERS) for module in modules)
         if thread != threading.get_ident() and (in_kernel or (calls_functions and not is_ours)):
             return True
+    return False
+
+
+def _calls_xla(name: str) -> bool:
+    for node in tf_runtime.function_definition(name).node_def:
+        called = (f.name for value in node.attr.values() for f in _called_functions(value))
+        if plans.must_compile(node) or any(map(_calls_xla, called)):
+            return True
+    return False
+
+
+def _a_dataset_uses_xla() -> bool:
+    """A dataset runs its functions at any time, on threads that Python does not see."""
+    for name in tf_runtime.function_names():
+        # A function may be garbage collected before it is looked at.
+        with contextlib.suppress(tf.errors.NotFoundError):
+            if _DATASET_FUNCTION in name and _calls_xla(name):
+                return True
     return False
 
 
@@ -145,7 +168,7 @@ class _Cache:
     def _free_if_safe(self) -> None:
         """If it is not safe now, the next new program tries again."""
         idle = self._idle.wait_for(lambda: not self._running, _SECONDS_TO_WAIT)
-        if not idle or _others_may_be_running_xla():
+        if not idle or _a_dataset_uses_xla() or _others_may_be_running_xla():
             return
         for device in tf.config.list_logical_devices("CPU"):
             tf_runtime.free_xla_cache(device.name)

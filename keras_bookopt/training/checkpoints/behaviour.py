@@ -6,6 +6,7 @@ weights depend on every layer, every connection and every line of a custom loss.
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -14,7 +15,7 @@ from keras import ops
 
 from ... import backend
 from ...backend.scopes import VariableScope
-from ...backend.types import Batch, Spec, Tensor
+from ...backend.types import Batch, Logs, Plan, Spec, Step, Tensor
 from ...compat.optimizers import updating_optimizers
 from ...objective import Objective, Point
 from ...support.errors import UnsupportedVersionError
@@ -76,15 +77,25 @@ def _name_of(batch: Batch) -> str:
     return digest(array for leaf in batches.leaves(batch) for array in batches.to_numpy(leaf))[:16]
 
 
+@dataclass(frozen=True)
+class _Trial:
+    """A step under another identity, so that it is traced for itself."""
+
+    step: Step
+
+    def __call__(self, batch: Batch) -> Logs:
+        return self.step(batch)
+
+
 class Behaviour:
     """Takes and compares the measurements, and leaves every variable as it was.
 
     Args:
-        runner: Returns a runner of the task's training step, which backs up the variables.
+        variables: Returns the handles of all the variables that a step uses.
     """
 
-    def __init__(self, task: Task, training: Source, runner: Callable[[], StepRunner]) -> None:
-        self._task, self._runner = task, runner
+    def __init__(self, task: Task, training: Source, variables: Callable[[], list[Any]]) -> None:
+        self._task, self._training, self._variables = task, training, variables
         self._batches = {_name_of(training.example()): training.example()}
         # A stream that shuffles itself starts with other rows each time, and a checkpoint must not
         # hold the user's rows. So a stream is also measured on rows that are made up.
@@ -138,13 +149,22 @@ class Behaviour:
             found: Measures = {}
             for run in (lambda f: f), backend.compiler.compile_function:
                 if objective is not None and not found:
-                    with _unless_it_fails():
+                    with self._keeping_raw_variables(), _unless_it_fails():
                         found = self._of_objective(objective, run)
             if self._step_must_be_tried(objective_is_known=bool(found)):
                 with _unless_it_fails():
                     found |= self._of_step(batch)
             measures |= {f"{kind} on {name}": values for kind, values in found.items()}
         return measures
+
+    @contextlib.contextmanager
+    def _keeping_raw_variables(self) -> Iterator[None]:
+        """An objective holds back changes to Keras's variables, but not to the framework's own."""
+        known = {id(backend.tensors.handle(variable)) for variable in self._task.variables()}
+        raw = [(v, backend.devices.read(v)) for v in self._variables() if id(v) not in known]
+        yield
+        for handle, value in raw:
+            backend.devices.write(handle, value)
 
     def _of_objective(self, objective: Objective, run: Callable[[Any], Any]) -> Measures:
         """At a minimum the gradient is only rounding, so a point near it is measured too."""
@@ -180,8 +200,11 @@ class Behaviour:
         return hidden and alone and self._task.second_order is None
 
     def _of_step(self, batch: Batch) -> Measures:
-        block = Block(batch)
-        loop, weights = self._runner().loop(block), self._task.subject.trainable_weights
+        task, weights = self._task, self._task.subject.trainable_weights
+        # Training runs another trace, whose random operations thus draw as if nothing had happened.
+        step = _Trial(task.train_step(self._training))
+        plan: Plan = "eager" if task.subject.run_eagerly else "graph"
+        loop = StepRunner(task, step, plan, check_finite=True).loop(Block(batch))
         backup, before = loop.run(batch, None, 0, 0).backup, [w.numpy() for w in weights]
         try:
             self._task.reset_metrics()

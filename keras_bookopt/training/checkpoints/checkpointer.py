@@ -32,7 +32,7 @@ _CALLBACK_STATE = (
 
 
 def position_of(checkpoint: Checkpoint) -> Position:
-    return Position(*(checkpoint.state[name] for name in Position._fields))
+    return Position(**{k: v for k, v in checkpoint.state.items() if k in Position._fields})
 
 
 def _is_numbers(value: Any) -> bool:

@@ -29,6 +29,10 @@ def _stored_value(handle: Any) -> np.ndarray:
     return value.astype(np.float32) if value.dtype.name == "bfloat16" else value
 
 
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
 def _checksum(value: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
 
@@ -45,6 +49,10 @@ def _data_settings(name: str, source: Source | None) -> dict[str, Any]:
         name: digest(np.asarray(leaf) for leaf in leaves if batches.is_numeric(leaf)),
         f"the text, sparse or ragged part of {name}": digest(others),
     }
+
+
+def _batching(source: Source | None) -> list[int | None] | None:
+    return [source.batch_size, source.steps] if isinstance(source, ArraySource) else None
 
 
 class Identity:
@@ -68,13 +76,11 @@ class Identity:
             c for c in callbacks if isinstance(c, keras.callbacks.LearningRateScheduler)
         ]
         acting = [c for c in callbacks if not callback_needs.is_passive(c)]
-        batching = None
-        if isinstance(training, ArraySource):
-            batching = [training.batch_size, training.steps]
         self._settings_at_start = {
             **_data_settings("the training data", training),
             **_data_settings("the validation data", validation),
-            "the batch size": batching,
+            "the batch size": _batching(training),
+            "`validation_steps` or `validation_batch_size`": _batching(validation),
             **{f"`{name}`": value for name, value in arguments.items()},
             "the callbacks": list(map(settings.callback_summary, acting)),
             "a callback's arguments": list(map(settings.callback_arguments, acting)),
@@ -87,10 +93,12 @@ class Identity:
             rate = settings.learning_rate_settings(task.optimizer)
             self._settings_at_start["the learning rate"] = rate
         sources = {"the training data": training, "the validation data": validation}
-        self._streams = {k: s.stream for k, s in sources.items() if isinstance(s, StreamSource)}
+        self._streams = {k: s for k, s in sources.items() if isinstance(s, StreamSource)}
         self._summaries = {k: stream_summary.summary(s) for k, s in self._streams.items()}
-        self._behaviour = Behaviour(task, training, lambda: loop.trial_runner)
+        self._behaviour = Behaviour(task, training, loop.variables)
         self._constants = self._possible_constants()
+        self._changeable_at_start = self._changeable_settings()
+        self._flags_at_start, self._first_optimizer = self._trainable_flags(), task.optimizer
 
     def _possible_constants(self) -> dict[int, int]:
         """Returns the checksums, by position, of the variables that no optimizer or metric moves.
@@ -108,14 +116,33 @@ class Identity:
             if id(handle) not in moving
         }
 
-    def _settings(self) -> dict[str, Any]:
+    def _changeable_settings(self) -> dict[str, Any]:
         """What a callback can change is described as it is now."""
         task = self._task
-        present = task.settings() | {
-            "the trainable weights": [list(w.shape) for w in task.subject.trainable_weights],
-            "the optimizer": settings.optimizer_settings(task.optimizer),
-        }
-        return json.loads(json.dumps(self._settings_at_start | present, default=str))
+        return _as_json(
+            task.settings()
+            | {
+                "the trainable weights": [list(w.shape) for w in task.subject.trainable_weights],
+                "the optimizer": settings.optimizer_settings(task.optimizer),
+            }
+        )
+
+    def _freezable(self) -> list[Any]:
+        """A layer passes its flag on to all that it holds, so outer layers come first."""
+        return [*self._task.layers(), *self._task.subject.weights]
+
+    def _trainable_flags(self) -> list[bool]:
+        return [bool(item.trainable) for item in self._freezable()]
+
+    def _set_trainable_flags(self, flags: list[bool]) -> None:
+        for item, flag in zip(self._freezable(), flags, strict=True):
+            if item.trainable != flag:
+                item.trainable = flag
+
+    def _flags_to_resume_with(self, saved: dict[str, Any]) -> list[bool]:
+        """What a callback had frozen is frozen again, if this call starts as the first one did."""
+        starts_alike = saved.get("trainable_at_start") == self._trainable_flags()
+        return saved["trainable"] if starts_alike else self._trainable_flags()
 
     def _scheduled_rates(self, epochs: int) -> list[list[float]]:
         """Returns what each `LearningRateScheduler` makes of a rate of 1 in some early epochs."""
@@ -137,9 +164,15 @@ class Identity:
             for position, checksum in self._constants.items()
             if position < len(values) and _checksum(values[position]) == checksum
         }
+        if self._task.optimizer is not self._first_optimizer:
+            self._settings_at_start.pop("the learning rate", None)
+        changeable, at_start = self._changeable_settings(), self._changeable_at_start
         return {
             "variables": values,
-            "identity": self._settings(),
+            "identity": _as_json(self._settings_at_start) | changeable,
+            "changed_by_callbacks": [k for k in changeable if changeable[k] != at_start.get(k)],
+            "trainable": self._trainable_flags(),
+            "trainable_at_start": self._flags_at_start,
             "scheduled_rates": self._scheduled_rates(epochs),
             "streams": self._summaries,
             "constants": list(self._constants),
@@ -148,18 +181,32 @@ class Identity:
 
     def find_change(self, saved: dict[str, Any]) -> str | None:
         """Names something in which this call differs from the one that wrote a checkpoint."""
-        behaviour, now = saved["behaviour"], self._settings()
-        upgraded = behaviour["platform"].get("keras", keras.__version__) != keras.__version__
+        present = self._trainable_flags()
+        self._set_trainable_flags(self._flags_to_resume_with(saved))
+        try:
+            return self._changed_setting(saved) or self._changed_input_or_code(saved)
+        finally:
+            self._set_trainable_flags(present)
+
+    def _changed_setting(self, saved: dict[str, Any]) -> str | None:
+        now = _as_json(self._settings_at_start) | self._changeable_settings()
+        keras_version = saved["behaviour"]["platform"].get("keras", keras.__version__)
+        upgraded = keras_version != keras.__version__
         for name, value in now.items():
             ignored = name not in saved["identity"] or (upgraded and name in _WRITTEN_BY_KERAS)
-            if not ignored and settings.differ(saved["identity"][name], value):
-                return name
-        rates = self._scheduled_rates(saved["epoch"])
-        if settings.differ(saved.get("scheduled_rates", rates), rates):
-            return "the function of a `LearningRateScheduler`"
+            if ignored or not settings.differ(saved["identity"][name], value):
+                continue
+            if name in saved.get("changed_by_callbacks", ()):
+                return f"{name} (a callback had changed that, so make its change before the call)"
+            return name
+        return None
+
+    def _changed_input_or_code(self, saved: dict[str, Any]) -> str | None:
         for name, summary in saved["streams"].items():
             if stream_summary.has_changed(summary, self._summaries[name], self._streams[name]):
-                return f"{name} (a generator must give the same batches each time, so seed it)"
+                if self._streams[name].stream.is_generator:
+                    return f"{name} (a generator must give the same batches each time, so seed it)"
+                return name
         handles, values = self._variables(), saved["variables"]
         if [value.shape for value in values] != [tuple(handle.shape) for handle in handles]:
             return "the variables"
@@ -169,12 +216,17 @@ class Identity:
                 name = paths.get(id(handles[position]), handles[position].name)
                 return f"the frozen weights or variables that the function reads, such as '{name}'"
         with self._holding(values):
-            if self._behaviour.has_changed(behaviour):
+            rates = self._scheduled_rates(saved["epoch"])
+            if settings.differ(saved.get("scheduled_rates", rates), rates):
+                return "the function of a `LearningRateScheduler`"
+            if self._behaviour.has_changed(saved["behaviour"]):
                 return "what the model, its loss, a metric, the optimizer or the function computes"
         return None
 
     def adopt(self, saved: dict[str, Any]) -> None:
         """Assigns a checkpoint's variables, and takes over what it knows of the run's start."""
+        self._set_trainable_flags(self._flags_to_resume_with(saved))
+        self._flags_at_start = saved.get("trainable_at_start", self._flags_at_start)
         self._assign(saved["variables"])
         self._settings_at_start.pop("the learning rate", None)
         if "the learning rate" in saved["identity"]:

@@ -38,9 +38,9 @@ def _without_loss_tracker(variables: list[Any]) -> list[Any]:
     """Its two variables stood just before the optimizer's, whose first counts the steps."""
     start = next(
         position
-        for position in range(len(variables) - 3)
-        if [v.shape for v in variables[position : position + 4]] == [()] * 4
-        and [v.dtype.kind for v in variables[position : position + 4]] == list("ffif")
+        for position in range(len(variables) - 2)
+        if [v.shape for v in variables[position : position + 3]] == [()] * 3
+        and [v.dtype.kind for v in variables[position : position + 3]] == list("ffi")
     )
     return variables[:start] + variables[start + 2 :]
 

@@ -8,7 +8,6 @@ from typing import Any
 import keras
 import numpy as np
 
-from ...callbacks import EarlyStopping
 from ...compat.optimizers import rate_setting, updating_optimizers
 
 # Names and drawn seeds differ between processes, and so may the bytes of a lambda.
@@ -69,14 +68,13 @@ def callback_summary(callback: keras.callbacks.Callback) -> list[str]:
 
 
 def callback_arguments(callback: keras.callbacks.Callback) -> dict[str, Any]:
-    """Returns the numeric arguments of a callback that stops training or lowers the rate."""
-    kinds = (EarlyStopping, keras.callbacks.EarlyStopping, keras.callbacks.ReduceLROnPlateau)
-    if type(callback) not in kinds:
-        return {}
+    """Returns the numbers and the `mode` that a callback keeps under its arguments' names."""
     names = inspect.signature(type(callback)).parameters.keys() - {"verbose"}
-    values = {name: getattr(callback, name, None) for name in names}
-    # Keras flips the sign of `min_delta` when a callback first acts.
-    return {name: abs(v) for name, v in values.items() if isinstance(v, int | float)}
+    values: dict[str, Any] = {name: getattr(callback, name, None) for name in names}
+    kept = {k: v for k, v in values.items() if isinstance(v, int | float) or k == "mode"}
+    if "min_delta" in kept:  # Keras flips its sign when a callback first acts.
+        kept["min_delta"] = abs(kept["min_delta"])
+    return kept
 
 
 def differ(saved: Any, now: Any) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ... import backend
-from ...backend.streams import BatchStream
 from ...backend.types import Batch, Tensor
+from ..stream_source import StreamSource
 
 # How much of a stream is read for its summary, in batches and in bytes.
 _DATASET_LIMITS = 4096, 256 << 20
@@ -45,11 +45,18 @@ def _statistics(batch: Batch) -> np.ndarray:
     return np.concatenate([numbers, numbers**2, numbers * np.roll(numbers, 1, axis=1)], axis=1)
 
 
-def summary(stream: BatchStream) -> dict[str, Any]:
-    """Returns the means of some statistics over the stream's first rows, or over all of them."""
-    most_batches, most_bytes = _GENERATOR_LIMITS if stream.is_generator else _DATASET_LIMITS
+def summary(source: StreamSource, anew: bool = False) -> dict[str, Any]:
+    """Returns the means of some statistics over the stream's first rows, or over all of them.
+
+    Args:
+        anew: Whether to read another pass of a dataset than the first.
+    """
+    stream = source.stream
+    # Training gets the very batches that are read here, so they must not be many epochs' worth.
+    reads_little = stream.is_generator or (stream.wraps_generator and source.limit)
+    most_batches, most_bytes = _GENERATOR_LIMITS if reads_little else _DATASET_LIMITS
     sums, squares, counts, size = [], [], [], 0
-    with contextlib.closing(stream.preview()) as batches:
+    with contextlib.closing(stream.preview(anew)) as batches:
         for batch in batches:
             statistics = _statistics(batch)
             sums.append(statistics.sum(axis=0))
@@ -65,22 +72,28 @@ def summary(stream: BatchStream) -> dict[str, Any]:
     by_batch = np.square(sums - np.outer(counts, means)).sum(axis=0) / rows**2
     return {
         "rows": rows,
+        "largest_batch": max(counts, default=0),
         "means": means.tolist(),
         "sizes": np.sqrt(mean_squares).tolist(),
         "standard_errors": np.sqrt(np.maximum(by_row, by_batch)).tolist(),
     }
 
 
-def has_changed(saved: dict[str, Any], now: dict[str, Any], stream: BatchStream) -> bool:
+def has_changed(saved: dict[str, Any], now: dict[str, Any], source: StreamSource) -> bool:
     """Compares two summaries. What varies between two passes may differ by its sampling error."""
     if len(saved["means"]) != len(now["means"]):
         return True
     gaps = np.abs(np.subtract(saved["means"], now["means"]))
     rounding = _ROUNDING * np.array(now["sizes"])
-    if saved["rows"] == now["rows"] and (gaps <= rounding).all():
+    same_counts = all(saved[count] == now[count] for count in ("rows", "largest_batch"))
+    if same_counts and (gaps <= rounding).all():
         return False
-    stream.end_epoch()  # This is where a `PyDataset` shuffles.
-    again = summary(stream)
+    source.stream.end_epoch()  # This is where a `PyDataset` shuffles.
+    again = summary(source, anew=True)
+    if not again["largest_batch"]:  # The dataset could be read only once.
+        return True
+    if saved["largest_batch"] != now["largest_batch"] == again["largest_batch"]:
+        return True
     varies = np.abs(np.subtract(again["means"], now["means"])) > rounding
     if saved["rows"] != now["rows"] == again["rows"] and not varies.any():
         return True

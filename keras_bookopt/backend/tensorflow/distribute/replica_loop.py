@@ -50,7 +50,8 @@ class ReplicaLoop:
 
     def _trace(self, plan: Plan) -> Program:
         function = tf.function(functools.partial(self._on_all_replicas, plan), autograph=False)
-        return Program(function.get_concrete_function(*loop.argument_specs(self._spec)), False)
+        traced = function.get_concrete_function(*loop.argument_specs(self._spec))
+        return Program(traced, shared=False)
 
     def _on_all_replicas(self, plan: Plan, data: Batch, rows: Tensor, bounds: Tensor) -> Any:
         """Returns the first replica's results, and a checksum of the data that the steps took."""
