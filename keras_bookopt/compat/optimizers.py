@@ -112,6 +112,13 @@ def optimizer_for(several: keras.Optimizer, weight: Any) -> keras.Optimizer:
     return private(several, "_optimizer_map")(weight)
 
 
+def decayed_weights(optimizer: keras.Optimizer, weights: Iterable[Any]) -> list[bool]:
+    """Returns for each weight whether it decays, which `exclude_from_weight_decay` can prevent."""
+    if not optimizer.weight_decay:
+        return []
+    return [bool(private(optimizer, "_use_weight_decay")(weight)) for weight in weights]
+
+
 def rate_setting(optimizer: keras.Optimizer) -> Any:
     """Returns the variable, schedule or function behind `optimizer.learning_rate`."""
     return private(getattr(optimizer, "inner_optimizer", optimizer), "_learning_rate")

@@ -1,5 +1,6 @@
 """`minimize` and `least_squares`: the optimizers on a function of the user's own."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -167,7 +168,8 @@ def resamplers(resample: Callable[..., object] | None, every: int | None) -> lis
         return []
     takes_step = any(p.default is p.empty for p in inspect.signature(resample).parameters.values())
     every = checks.integer("resample_every", every)
-    return [Resampler(every, resample if takes_step else lambda step: resample())]
+    without_step = functools.wraps(resample)(lambda step: resample())
+    return [Resampler(every, resample if takes_step else without_step)]
 
 
 def _checked_variables(variables: Any) -> list[keras.Variable]:

@@ -93,12 +93,14 @@ def train_task(
             checkpointer = Checkpointer(store, identity, listed, history, every, interrupts)
             loop.on_pause = checkpointer.save_if_due
             if saved:
-                checkpointer.refuse_another_run(saved, options.epochs)
+                checkpointer.refuse_another_run(saved, options.initial_epoch, options.epochs)
 
         task.subject.stop_training = False
         if task.second_order:
             task.second_order.carry_on()
         callbacks.on_train_begin()
+        if checkpointer:
+            checkpointer.note_start()
         loop.start_at(task.restored_epoch() or options.initial_epoch)
         if checkpointer and saved:
             loop.logs = checkpointer.replay_history(saved)

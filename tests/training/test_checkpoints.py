@@ -1,6 +1,7 @@
 """`checkpoint_dir` in `fit` and `minimize`."""
 
 import errno
+import itertools
 import os
 import signal
 import zipfile
@@ -21,11 +22,10 @@ from keras_bookopt.training.checkpoints import migration
 class CtrlC(keras.callbacks.Callback):
     def __init__(self, at=None):
         super().__init__()
-        self.left = at
+        self.is_due = (step == at for step in itertools.count(1))
 
     def on_train_batch_end(self, batch, logs=None):
-        self.left = self.left and self.left - 1
-        if self.left == 0:
+        if next(self.is_due):
             os.kill(os.getpid(), signal.SIGINT)
 
 

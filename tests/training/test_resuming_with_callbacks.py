@@ -95,7 +95,19 @@ def test_an_optimizer_that_a_callback_compiled_in_is_named_and_can_be_given(tmp_
 class Shrink(keras.callbacks.Callback):
     def __init__(self, rate):
         super().__init__()
-        self.rate = rate
+        self.rate, self.epochs_seen = rate, 0
+
+    def on_epoch_end(self, epoch, logs):
+        self.epochs_seen += 1
+        self.model.optimizer.learning_rate = self.rate / self.epochs_seen
+
+
+def test_a_callbacks_own_counter_is_resumed(tmp_path):
+    def train(folder, epochs):
+        return fit(network(opt.SGD()), folder, epochs=epochs, callbacks=[Shrink(0.1)])
+
+    train(tmp_path, 2)
+    assert train(tmp_path, 5) == train(None, 5)
 
 
 def repeated(size):
@@ -105,6 +117,7 @@ def repeated(size):
 @pytest.mark.parametrize(
     ("first", "second"),
     [
+        ({"initial_epoch": 2}, {}),
         ({"callbacks": [Shrink(0.1)]}, {"callbacks": [Shrink(0.001)]}),
         tuple(
             {"callbacks": [keras.callbacks.EarlyStopping("loss", mode=m)]} for m in ("min", "max")

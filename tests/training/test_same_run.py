@@ -236,3 +236,70 @@ def test_a_users_file_among_an_outdated_second_stage_stays(tmp_path):
     (stage / "notes.txt").write_text("mine")
     train(2)
     assert [path.name for path in stage.iterdir()] == ["notes.txt"]
+
+
+def rare_class(weight):
+    def loss(y, p):
+        return keras.losses.sparse_categorical_crossentropy(y, p) * ops.where(y == 2, weight, 1.0)
+
+    return network(opt.SGD(), outputs=3, loss=loss)
+
+
+def clipped(bound):
+    class Clip(keras.constraints.Constraint):
+        def __call__(self, w):
+            return ops.clip(w, -bound, bound)
+
+    return network(opt.SGD(), layers.Dense(2, kernel_constraint=Clip()), outputs=3)
+
+
+def spared(names):
+    optimizer = keras.optimizers.AdamW()
+    optimizer.exclude_from_weight_decay(var_names=names)
+    return network(optimizer, outputs=3)
+
+
+def pretrained(bias):
+    model = network(opt.SGD(), outputs=3)
+    model.layers[0].bias.assign(np.full(8, bias))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "first", "second"),
+    [(rare_class, 1.0, 20.0), (clipped, 5, 50), (spared, [], ["bias"]), (pretrained, 0.1, 0.2)],
+)
+def test_a_change_that_the_first_batch_does_not_show_is_refused(make, first, second, tmp_path):
+    data = regression()[0], np.array([0] * 40 + [1] * 9 + [2])
+    for _ in range(2):
+        fit(make(first), tmp_path, *data, batch_size=8)
+    with pytest.raises(bookopt.InputError, match="another run"):
+        fit(make(second), tmp_path, *data, batch_size=8)
+
+
+def test_a_rate_that_is_set_by_hand_is_not_undone(tmp_path):
+    model = network(opt.SGD(0.02))
+    for epochs in (1, 2):
+        fit(model, tmp_path, epochs=epochs)
+    model.optimizer.learning_rate = 1e-4
+    with pytest.raises(bookopt.InputError, match="the learning rate"):
+        fit(model, tmp_path, epochs=3)
+
+
+def test_a_function_resumes_from_its_own_start_or_its_result_and_with_its_own_points(tmp_path):
+    point = keras.Variable(0.0, trainable=False)
+
+    def solve(start, resample=lambda: point.assign(0.5)):
+        w = keras.Variable(start)
+        point.assign(0.0)
+        options = {"resample": resample, "resample_every": 2, "jit_compile": False}
+        options["checkpoint_dir"] = tmp_path
+        bookopt.minimize(lambda: (w * w - 1 - point) ** 2, [w], opt.SGD(0.01), 4, **options)
+        return float(w.numpy())
+
+    result = solve(-2.0)
+    assert solve(-2.0) == solve(result) == result
+    with pytest.raises(bookopt.InputError, match="starting values"):
+        solve(2.0)
+    with pytest.raises(bookopt.InputError, match="`resample`"):
+        solve(-2.0, lambda: point.assign(3.0))

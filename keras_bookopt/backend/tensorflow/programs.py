@@ -2,11 +2,12 @@
 
 TensorFlow finds compiled code by the name of the traced function, so it compiles every new trace,
 and it frees none of the results. Each holds up to 20 MB and 260 memory maps, and Linux ends a
-process at 65,530 maps. Here, traces that compute the same thing run under the name of the first,
+process at 65,530 maps. Here, traces that compute the same thing run under one name,
 and the cache is emptied when it has grown large. What is still in use is then compiled again.
 """
 
 import contextlib
+import copy
 import hashlib
 import sys
 import threading
@@ -95,17 +96,23 @@ def _digest(name: str, known: dict[str, bytes]) -> bytes:
     return known[name]
 
 
-def _retain(name: str, retained: list[str]) -> list[str]:
-    """Keeps a function and those that it calls, but not the variables that it has captured."""
-    if name not in retained:
-        function = tf_runtime.function_definition(name)
-        tf_runtime.retain_function(function)
-        retained.append(name)
+def _retain_copy(name: str, retained: list[str]) -> str:
+    """Adds a copy of a function, and of those that it calls, to the runtime and to `retained`.
+
+    A copy holds neither the captured variables nor the Python stack of each operation. XLA would
+    keep megabytes of those stacks for ever.
+    """
+    copy_name = f"{name}_copy"
+    if copy_name not in retained:
+        retained.append(copy_name)
+        function = copy.deepcopy(tf_runtime.function_definition(name))
+        function.signature.name = copy_name
         for node in function.node_def:
             for value in node.attr.values():
                 for called in _called_functions(value):
-                    _retain(called.name, retained)
-    return retained
+                    called.name = _retain_copy(called.name, retained)
+        tf_runtime.retain_function(function)
+    return copy_name
 
 
 def _others_may_be_running_xla() -> bool:
@@ -155,7 +162,10 @@ class _Cache:
             if key not in self._retained:
                 if len(self._retained) >= MOST_PROGRAMS:
                     self._free_if_safe()
-                self._retained[key] = _retain(name, []) if shared else []
+                copies: list[str] = []
+                if shared:
+                    _retain_copy(name, copies)
+                self._retained[key] = copies
             name = self._retained[key][0] if shared else name
             self._running += 1
         try:

@@ -119,7 +119,8 @@ class SecondOrderOptimizer(OptimizerInternals):
                 f"honour `{argument}`. Leave it out. Weight penalties go on the layers, as in "
                 "`kernel_regularizer`."
             )
-        super().__init__(learning_rate=1.0, name=name)
+        # TensorFlow keeps some memory for each new name of a variable, so names are not numbered.
+        super().__init__(learning_rate=1.0, name=name or type(self).__name__.lower())
         self._refuse_unused_overrides()
         if gradient_tolerance is not None:
             gradient_tolerance = checks.number("gradient_tolerance", gradient_tolerance, at_least=0)

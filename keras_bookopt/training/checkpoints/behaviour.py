@@ -5,6 +5,7 @@ weights depend on every layer, every connection and every line of a custom loss.
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,7 @@ from ...compat.optimizers import updating_optimizers
 from ...objective import Objective, Point
 from ...support.errors import UnsupportedVersionError
 from ...support.hashes import digest
-from ..sources import Block, Source
+from ..sources import ArraySource, Block, Source
 from ..step_runner import StepRunner
 from ..stream_source import StreamSource
 from ..task import Task
@@ -36,6 +37,7 @@ _OTHER_PLATFORM_SLACK = 50
 _MOST_TOLERANCE = 0.2
 
 _UNKNOWN_SIZE = 32
+_MOST_EXTRA_BATCHES = 4
 
 
 def _pattern(size: int) -> np.ndarray:
@@ -43,7 +45,7 @@ def _pattern(size: int) -> np.ndarray:
     return np.cos(np.arange(size, dtype=np.float32) * np.float32(2.399963))
 
 
-def _summary(values: Any) -> list[float]:
+def summary(values: Any) -> list[float]:
     """Returns the norm of an array, and its component along a fixed direction."""
     flat = np.ravel(np.asarray(values, np.float64))
     return [float(np.linalg.norm(flat)), float(flat @ _pattern(len(flat))) / 2]
@@ -59,6 +61,26 @@ def _made_up_batch(spec: Spec) -> Batch:
         return (values if "float" in dtype else values.round()).astype(dtype)
 
     return backend.batches.to_device(backend.batches.map_tensors(made_up, spec))
+
+
+def _batches_of_all_targets(source: ArraySource) -> list[Batch]:
+    """Returns a row of each class, or rows from the lowest target to the highest.
+
+    A loss may treat a rare class in its own way, and sorted rows start with only one class.
+    """
+    targets = backend.batches.leaves(source.data[1:2] if isinstance(source.data, tuple) else ())
+    if source.batch_size == source.rows or not targets or not source.is_dense:
+        return []
+    if not backend.batches.is_numeric(targets[0]):
+        return []
+    # A few columns are enough to tell one-hot rows apart, and a target may be a whole picture.
+    columns = np.asarray(targets[0]).reshape(source.rows, -1)[:, :128]
+    numbers = (columns * np.arange(1.0, columns.shape[1] + 1)).sum(axis=1)
+    rows = np.unique(numbers, return_index=True)[1]
+    count = math.ceil(len(rows) / source.batch_size)
+    count = count if count <= _MOST_EXTRA_BATCHES else 1
+    chosen = rows[np.linspace(0, len(rows) - 1, count * source.batch_size).round().astype(int)]
+    return [backend.batches.take_rows(source.data, part) for part in np.split(chosen, count)]
 
 
 @contextlib.contextmanager
@@ -97,6 +119,8 @@ class Behaviour:
     def __init__(self, task: Task, training: Source, variables: Callable[[], list[Any]]) -> None:
         self._task, self._training, self._variables = task, training, variables
         self._batches = {_name_of(training.example()): training.example()}
+        if isinstance(training, ArraySource):
+            self._batches |= {_name_of(batch): batch for batch in _batches_of_all_targets(training)}
         # A stream that shuffles itself starts with other rows each time, and a checkpoint must not
         # hold the user's rows. So a stream is also measured on rows that are made up.
         leaves = backend.batches.leaves(training.example())
@@ -154,6 +178,9 @@ class Behaviour:
             if self._step_must_be_tried(objective_is_known=bool(found)):
                 with _unless_it_fails():
                     found |= self._of_step(batch)
+            if not measures:
+                with _unless_it_fails():
+                    found |= self._of_constraints()
             measures |= {f"{kind} on {name}": values for kind, values in found.items()}
         return measures
 
@@ -182,11 +209,21 @@ class Behaviour:
             result = run(evaluate)(ops.convert_to_tensor(point))
             measures["loss"].append(float(np.asarray(result.f)))
             for piece in np.split(np.asarray(result.g), np.cumsum(sizes)[:-1]):
-                measures["gradient"] += _summary(piece)
+                measures["gradient"] += summary(piece)
         # Only at the second point, where no two classes tie by construction.
         updates = dict(zip(map(id, objective.changed), result.state, strict=True))
         for position, metric in enumerate(metrics):
-            measures[f"metric {position}"] = _summary(updates.get(id(metric), 0.0))[:1]
+            measures[f"metric {position}"] = summary(updates.get(id(metric), 0.0))[:1]
+        return measures
+
+    def _of_constraints(self) -> Measures:
+        """A constraint may act only on weights that are larger than the present ones."""
+        measures = {}
+        for position, weight in enumerate(self._task.subject.trainable_weights):
+            if weight.constraint is not None:
+                large = 1000 * _pattern(math.prod(weight.shape)).reshape(weight.shape)
+                limited = weight.constraint(ops.convert_to_tensor(large, weight.dtype))
+                measures[f"constraint {position}"] = summary(limited)
         return measures
 
     def _step_must_be_tried(self, objective_is_known: bool) -> bool:
@@ -209,10 +246,10 @@ class Behaviour:
         try:
             self._task.reset_metrics()
             logs = loop.run(batch, None, 0, 1).logs
-            moves = [_summary(w.numpy() - old)[0] for w, old in zip(weights, before, strict=True)]
+            moves = [summary(w.numpy() - old)[0] for w, old in zip(weights, before, strict=True)]
         finally:
             loop.restore(backup)
-        logged = [x for name in sorted(logs) for x in _summary(logs[name])]
+        logged = [x for name in sorted(logs) for x in summary(logs[name])]
         return {"logs": logged, "step": [float(np.linalg.norm(moves))]}
 
 

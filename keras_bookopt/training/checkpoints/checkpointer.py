@@ -1,5 +1,7 @@
 """Saves a training call as it goes, and lets the same call take up where it left off."""
 
+import copy
+import numbers
 import time
 from typing import Any
 
@@ -44,6 +46,25 @@ def _is_numbers(value: Any) -> bool:
     return isinstance(value, int | float | None)
 
 
+def _own_numbers(callback: keras.callbacks.Callback) -> dict[str, Any]:
+    """Returns a copy of the numbers, and lists of numbers, that a user's callback holds."""
+    if type(callback).__module__.partition(".")[0] in ("keras", "keras_bookopt"):
+        return {}
+    return {
+        name: copy.copy(value)
+        for name, value in vars(callback).items()
+        if all(
+            isinstance(item, numbers.Real) for item in (value if type(value) is list else [value])
+        )
+    }
+
+
+def _state_of(callback: keras.callbacks.Callback, at_start: dict[str, Any]) -> dict[str, Any]:
+    """A number that has changed since the start is state. The others are settings."""
+    known = {k: v for k, v in vars(callback).items() if k in _CALLBACK_STATE and _is_numbers(v)}
+    return known | {k: v for k, v in _own_numbers(callback).items() if v != at_start.get(k)}
+
+
 class Checkpointer:
     """Keeps a run in a store, every so many seconds and when a signal arrives."""
 
@@ -59,14 +80,19 @@ class Checkpointer:
         self._store, self._identity, self._history = store, identity, history
         self._callbacks, self._every, self._interrupts = callbacks, every, interrupts
         self._stateful = [c for c in callbacks if not callback_needs.is_passive(c)]
+        self._numbers_at_start: list[dict[str, Any]] = []
         self._epochs_logged = 0
         self._saved_at: tuple[int, int] | None = None
         self._due = time.monotonic() + (_SECONDS_APART if every is None else every)
 
-    def refuse_another_run(self, checkpoint: Checkpoint, epochs: int) -> None:
+    def refuse_another_run(self, checkpoint: Checkpoint, initial_epoch: int, epochs: int) -> None:
         """Raises InputError unless this call, of so many epochs, can go on from the checkpoint."""
         folder, position = self._store.folder, position_of(checkpoint)
-        if change := self._identity.find_change(checkpoint.state):
+        change = self._identity.find_change(checkpoint.state)
+        # Keras's users resume by giving the epoch that they have reached.
+        if not position.epoch - len(checkpoint.epochs) <= initial_epoch <= position.epoch:
+            change = change or "`initial_epoch`"
+        if change:
             raise InputError(
                 f"The checkpoints in {folder} are of another run: there is a change in {change}. "
                 "Undo it, or choose another folder."
@@ -77,6 +103,10 @@ class Checkpointer:
                 f"The run in {folder} is already past epoch {epochs:,}. Ask for at least "
                 f"{begun:,}, or choose another folder."
             )
+
+    def note_start(self) -> None:
+        """Call it after `on_train_begin`, where a callback may set such things as a deadline."""
+        self._numbers_at_start = list(map(_own_numbers, self._stateful))
 
     def replay_history(self, checkpoint: Checkpoint) -> dict[str, Any] | None:
         """Tells the callbacks that keep logs of the finished epochs, and returns the last logs."""
@@ -97,8 +127,10 @@ class Checkpointer:
     def restore(self, checkpoint: Checkpoint) -> None:
         """Restores the variables and the callbacks. `on_train_begin` would reset the callbacks."""
         self._identity.adopt(checkpoint.state)
-        for callback, attributes in zip(self._stateful, checkpoint.state["callbacks"], strict=True):
-            vars(callback).update(attributes)
+        for position, attributes in enumerate(checkpoint.state["callbacks"]):
+            vars(self._stateful[position]).update(attributes)
+            # What was state stays state, even if it does not change again.
+            self._numbers_at_start[position] |= dict.fromkeys(attributes)
         self._saved_at, self._epochs_logged = position_of(checkpoint)[:2], len(checkpoint.epochs)
 
     def save_if_due(self, position: Position) -> None:
@@ -111,10 +143,7 @@ class Checkpointer:
         if self._saved_at == position[:2]:
             return
         began, records = time.monotonic(), self._history.records
-        callbacks = [
-            {k: v for k, v in vars(callback).items() if k in _CALLBACK_STATE and _is_numbers(v)}
-            for callback in self._stateful
-        ]
+        callbacks = list(map(_state_of, self._stateful, self._numbers_at_start))
         state = position._asdict() | self._identity.describe(position.epoch)
         state |= {"seed": self._history.seed, "callbacks": callbacks}
         self._store.save(state, records[self._epochs_logged :])

@@ -10,13 +10,14 @@ import keras
 import numpy as np
 
 from ... import backend
+from ...compat.optimizers import decayed_weights, updating_optimizers
 from ...support.hashes import digest
 from .. import callback_needs
 from ..epoch_loop import EpochLoop
 from ..sources import ArraySource, Source
 from ..stream_source import StreamSource
 from ..task import Task
-from . import settings, stream_summary
+from . import settings, starting_point, stream_summary
 from .behaviour import Behaviour
 
 # A new version of Keras may write these configs another way, so then behaviour alone decides.
@@ -76,6 +77,7 @@ class Identity:
             c for c in callbacks if isinstance(c, keras.callbacks.LearningRateScheduler)
         ]
         acting = [c for c in callbacks if not callback_needs.is_passive(c)]
+        resamplers = [c for c in callbacks if isinstance(c, callback_needs.Resampler)]
         self._settings_at_start = {
             **_data_settings("the training data", training),
             **_data_settings("the validation data", validation),
@@ -84,12 +86,16 @@ class Identity:
             **{f"`{name}`": value for name, value in arguments.items()},
             "the callbacks": list(map(settings.callback_summary, acting)),
             "a callback's arguments": list(map(settings.callback_arguments, acting)),
-            "`resample_every`": [
-                c.every for c in callbacks if isinstance(c, callback_needs.Resampler)
+            "`resample_every`": [c.every for c in resamplers],
+            "`resample`": [settings.numbers_in(c.resample) for c in resamplers],
+            "the weights that decay": [
+                decayed_weights(optimizer, task.subject.weights)
+                for optimizer in updating_optimizers(task.optimizer)
             ],
         }
         # A callback may change the rate, so it identifies a run only until the first step.
-        if task.optimizer is not None and not int(np.asarray(task.optimizer.iterations)):
+        self._start = starting_point.describe(task)
+        if task.optimizer is not None and not self._steps_taken():
             rate = settings.learning_rate_settings(task.optimizer)
             self._settings_at_start["the learning rate"] = rate
         sources = {"the training data": training, "the validation data": validation}
@@ -99,6 +105,10 @@ class Identity:
         self._constants = self._possible_constants()
         self._changeable_at_start = self._changeable_settings()
         self._flags_at_start, self._first_optimizer = self._trainable_flags(), task.optimizer
+
+    def _steps_taken(self) -> int:
+        optimizer = self._task.optimizer
+        return 0 if optimizer is None else int(np.asarray(optimizer.iterations))
 
     def _possible_constants(self) -> dict[int, int]:
         """Returns the checksums, by position, of the variables that no optimizer or metric moves.
@@ -144,6 +154,9 @@ class Identity:
         starts_alike = saved.get("trainable_at_start") == self._trainable_flags()
         return saved["trainable"] if starts_alike else self._trainable_flags()
 
+    def _present_rate(self) -> Any:
+        return _as_json(settings.learning_rate_settings(self._task.optimizer))
+
     def _scheduled_rates(self, epochs: int) -> list[list[float]]:
         """Returns what each `LearningRateScheduler` makes of a rate of 1 in some early epochs."""
 
@@ -171,6 +184,9 @@ class Identity:
             "variables": values,
             "identity": _as_json(self._settings_at_start) | changeable,
             "changed_by_callbacks": [k for k in changeable if changeable[k] != at_start.get(k)],
+            "start": self._start,
+            "latest": starting_point.describe(self._task),
+            "latest_rate": [self._steps_taken(), self._present_rate()],
             "trainable": self._trainable_flags(),
             "trainable_at_start": self._flags_at_start,
             "scheduled_rates": self._scheduled_rates(epochs),
@@ -184,7 +200,8 @@ class Identity:
         present = self._trainable_flags()
         self._set_trainable_flags(self._flags_to_resume_with(saved))
         try:
-            return self._changed_setting(saved) or self._changed_input_or_code(saved)
+            change = self._changed_setting(saved) or self._changed_input_or_code(saved)
+            return change or self._changed_start(saved)
         finally:
             self._set_trainable_flags(present)
 
@@ -199,6 +216,17 @@ class Identity:
             if name in saved.get("changed_by_callbacks", ()):
                 return f"{name} (a callback had changed that, so make its change before the call)"
             return name
+        return None
+
+    def _changed_start(self, saved: dict[str, Any]) -> str | None:
+        """A call may start where the first one did, or go on with the objects that it trained."""
+        if steps := self._steps_taken():
+            saved_steps, rate = saved.get("latest_rate", (0, None))
+            was_set_by_hand = steps == saved_steps and settings.differ(rate, self._present_rate())
+            return "the learning rate" if was_set_by_hand else None
+        known = (saved.get(name, {}) for name in ("start", "latest"))
+        if all(starting_point.differ(point, self._start) for point in known):
+            return "the starting values of the weights or variables (seed them if they are random)"
         return None
 
     def _changed_input_or_code(self, saved: dict[str, Any]) -> str | None:
@@ -227,6 +255,7 @@ class Identity:
         """Assigns a checkpoint's variables, and takes over what it knows of the run's start."""
         self._set_trainable_flags(self._flags_to_resume_with(saved))
         self._flags_at_start = saved.get("trainable_at_start", self._flags_at_start)
+        self._start = saved.get("start", {})
         self._assign(saved["variables"])
         self._settings_at_start.pop("the learning rate", None)
         if "the learning rate" in saved["identity"]:

@@ -77,6 +77,13 @@ def callback_arguments(callback: keras.callbacks.Callback) -> dict[str, Any]:
     return kept
 
 
+def numbers_in(function: Any) -> list[float]:
+    """Returns the numbers written in a function that can't be tried out, as it changes things."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    constants = keras.tree.flatten(code.co_consts if code else ())
+    return sorted({float(value) for value in constants if isinstance(value, int | float)})
+
+
 def differ(saved: Any, now: Any) -> bool:
     """Returns whether two descriptions differ. A key that only one has is no difference.
 
