@@ -14,6 +14,10 @@ from keras_bookopt.backend.tensorflow import plans
 from keras_bookopt.layers import BatchNorm, Dropout
 from keras_bookopt.optimizers import SGD, Adam
 
+NOT_ON_KERAS_3_12 = pytest.mark.skipif(
+    keras.__version__.startswith("3.12."), reason="Stock Keras 3.12 handles this case otherwise."
+)
+
 
 def assert_same_as_stock(build, *data, jit_compile="auto", **options):
     """`data` may be functions, for what can be read only once."""
@@ -162,7 +166,7 @@ def endless():
     [
         (dataset, {"validation_data": dataset(20), "class_weight": {0: 2.0, 1: 1.0, 2: 1.0}}),
         (lambda: dataset(600), {}),
-        (lambda: dataset().filter(lambda x, y: True), {}),
+        pytest.param(lambda: dataset().filter(lambda x, y: True), {}, marks=NOT_ON_KERAS_3_12),
         (lambda: dataset().repeat(), {"steps_per_epoch": 5, "epochs": 3}),
         (lambda: dataset(48), {"steps_per_epoch": 3, "epochs": 3}),
         (dataset, {"validation_data": dataset(20).repeat(), "validation_steps": 2}),
@@ -287,7 +291,12 @@ def test_the_plan_follows_from_the_operations():
         (lambda: [keras.layers.GRU(32, return_sequences=True)], 4, "xla"),
         (lambda: [keras.layers.GRU(32, return_sequences=True)], 300, "graph"),
         (lambda: [keras.layers.Dense(2), keras.layers.GRU(2)], 4, "graph"),
-        (lambda: [keras.layers.Discretization([0.0, 1.0], output_mode="one_hot")], 4, "graph"),
+        pytest.param(
+            lambda: [keras.layers.Discretization([0.0, 1.0], output_mode="one_hot")],
+            4,
+            "graph",
+            marks=NOT_ON_KERAS_3_12,
+        ),
     ],
 )
 def test_the_plan_follows_from_sizes_where_xla_is_slow_on_large_ones(layers, length, plan):
