@@ -10,7 +10,7 @@ import keras_bookopt as bookopt
 from keras_bookopt import optimizers as opt
 
 OUT_OF_RANGE = pytest.raises(
-    tf.errors.InvalidArgumentError, match=r"not in \[0, 10\)|not index into"
+    tf.errors.InvalidArgumentError, match=r"(not in|out of range) \[0, 10\)|not index into"
 )
 
 
