@@ -13,7 +13,8 @@ from ..support.errors import InputError
 from . import folder
 from .data_job import DataJob
 from .folder import Run
-from .identity import RunIdentity
+from .identity import RunIdentity, overrides_to_repeat
+from .loaded_run import refuse_another_model
 from .preparing import prepared
 
 _RUN_FILES = ("run.json", "result.json")
@@ -97,6 +98,8 @@ def _diagnose_recipe(
     if isinstance(subject, Run) or any(Path(subject, n).exists() for n in _RUN_FILES):
         run = _finished_run(subject)
         subject = run.folder / "recipe.yaml"
+        overrides = [*overrides_to_repeat(run, allow_code), *overrides]
+        refuse_another_model(run.folder, allow_code)
     with prepared(Recipe(subject, overrides, allow_code)) as job:
         if not isinstance(job, DataJob):
             raise InputError("a diagnosis needs `data`.", ("residuals",))

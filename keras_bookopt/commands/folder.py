@@ -151,6 +151,16 @@ def write_recipe(path: Path, recipe: dict[str, Any]) -> None:
         draft.write_text(recipe_text(recipe), "utf-8")
 
 
+def read_written_recipe(path: Path) -> dict[str, Any] | None:
+    """Returns a recipe whose text is just as `write_recipe` gives it, and None for any other."""
+    try:
+        text = path.read_text("utf-8")
+        recipe = yaml.safe_load(text)
+    except (OSError, ValueError, yaml.YAMLError):
+        return None
+    return recipe if isinstance(recipe, dict) and text == recipe_text(recipe) else None
+
+
 def refuse_foreign(folder: Path, record_name: str, keys: Mapping[str, Any]) -> None:
     """Raises InputError unless the folder is empty or has our own record, such as `run.json`."""
     if read_json(folder / record_name, keys) is None and any(folder.glob("[!.]*")):

@@ -15,7 +15,8 @@ from typing import Any
 from ..recipe import catalogue
 from ..recipe.loading import Recipe
 from ..support.errors import InputError
-from . import environment
+from . import environment, folder, ownership
+from .folder import Run
 from .job import Job
 
 # These keys say how a run is carried out, and may change when it resumes.
@@ -72,7 +73,7 @@ class RunIdentity:
             and self._job.behaviour_sha256() == self.hashes["behaviour_sha256"]
         )
 
-    def refuse_another_run(self, folder: Path, record: dict[str, Any], finished: int) -> None:
+    def refuse_another_run(self, out: Path, record: dict[str, Any], finished: int) -> None:
         """Raises InputError unless the job repeats, resumes or extends the run in the folder.
 
         Args:
@@ -92,15 +93,37 @@ class RunIdentity:
         if changes:
             key, old, new = changes[0]
             raise InputError(
-                f"{folder} holds a run in which `{key}` is {old!r:.60}, not {new!r:.60}. Only the "
+                f"{out} holds a run in which `{key}` is {old!r:.60}, not {new!r:.60}. Only the "
                 "last phase's epochs may change, upwards. For a new run, choose another --out."
             )
         if self.has_other_data_or_code(record):
             raise InputError(
-                f"{folder} holds a run on other data or code: there is a change in the data, in a "
+                f"{out} holds a run on other data or code: there is a change in the data, in a "
                 "Python file, or in what that file imports or reads. Undo it, or choose another "
                 "--out."
             )
+
+
+def overrides_to_repeat(run: Run, allow_code: bool) -> list[str]:
+    """Returns the overrides with which a run's `recipe.yaml`, edited or not, describes that run.
+
+    Raises:
+        InputError: If the file has been edited into the recipe of another run.
+    """
+    path, record_path = run.folder / "recipe.yaml", run.folder / "run.json"
+    recipe, record = Recipe(path, (), allow_code), folder.read_json(record_path, folder.RUN_KEYS)
+    epochs_key = f"train.{len(recipe.phases) - 1}.epochs"
+    if record and not ownership.is_unchanged(path, record_path):
+        written = json.loads(json.dumps(recipe.written(recipe.loss)))
+        for key, old, new in _differences(record["recipe"], written, ""):
+            # The record names the loss even where the recipe leaves it to the task.
+            if key != epochs_key and (key, new) != ("loss", None):
+                raise InputError(
+                    f"{path} has been edited: `{key}` is {new!r:.60}, but the run had {old!r:.60}. "
+                    "Undo that, or move the file and run the same `bookopt train` again, which "
+                    "will write it anew."
+                )
+    return [f"{epochs_key}={run.result['epochs']}"]
 
 
 def changed_hashes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

@@ -15,7 +15,8 @@ from ..compat.layers import all_layers
 from ..data.columns import Column
 from ..recipe.loading import MODEL_CODE, Recipe
 from ..support.errors import InputError
-from . import folder
+from ..support.hashes import digest
+from . import folder, ownership
 from .folder import Run
 from .preparing import reporting_lack_of_memory
 
@@ -61,6 +62,7 @@ def open_run(run: str | Path | Run, allow_code: bool) -> Iterator[LoadedRun]:
     inputs, columns = _read_inputs(run.folder / "inputs.json")
     if run.status == "diverged":
         raise InputError(f"The run in {run.folder} diverged, so its model is of no use.")
+    refuse_another_model(run.folder, allow_code)
     with (
         recipe_precision(full_precision(run), runs_user_code=_has_model_code(run, allow_code)),
         reporting_lack_of_memory("Give fewer rows at a time, or use a larger machine."),
@@ -74,6 +76,30 @@ def open_run(run: str | Path | Run, allow_code: bool) -> Iterator[LoadedRun]:
 
 def full_precision(run: Run) -> str:
     return "float64" if run.result["dtype"] == "float64" else "float32"
+
+
+def refuse_another_model(run_folder: Path, allow_code: bool) -> None:
+    """Raises InputError if `model.keras` is a whole model, but not the one that the run saved."""
+    path = run_folder / "model.keras"
+    if not folder.has_whole_model(run_folder):
+        return
+    is_ours = ownership.is_unchanged(path, run_folder / "run.json")
+    if is_ours is None:
+        result = folder.read_result(run_folder)
+        is_ours = result is None or has_recorded_weights(Run(run_folder, result), allow_code)
+    if not is_ours:
+        raise InputError(
+            f"{path} is not the model that this run saved, so it may hold your changes. Move it, "
+            "and run the same `bookopt train` again, which will write the run's own model anew "
+            "from the last checkpoint."
+        )
+
+
+def has_recorded_weights(run: Run, allow_code: bool) -> bool:
+    """Compares `model.keras` with `result.json`. Raises InputError if it can't be loaded."""
+    with recipe_precision(full_precision(run)):
+        weights = load_model(run.folder, allow_code).get_weights()
+    return digest(weights) == run.result["weights_sha256"]
 
 
 def _has_model_code(run: Run, allow_code: bool) -> bool:

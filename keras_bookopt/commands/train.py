@@ -9,14 +9,14 @@ from typing import Any
 
 from .. import backend
 from ..recipe.loading import Recipe
-from ..support import files
 from ..support.errors import InputError
 from ..support.hashes import digest
 from ..training import workers
-from . import curves, environment, folder, outputs
+from . import curves, environment, folder, outputs, ownership
 from .folder import Run
 from .identity import RunIdentity, default_folder
 from .job import Job
+from .loaded_run import refuse_another_model
 from .logs import RunLog
 from .phase_loop import TrainedPhases, train_phases
 from .preparing import prepared, strategy_for, use_threads
@@ -69,7 +69,7 @@ def train(
         own_folder = stack.enter_context(workers.locked_folder(strategy, out))
         folder.refuse_foreign(own_folder, "run.json", folder.RUN_KEYS)
         verbose = verbose and backend.devices.is_chief(strategy)
-        run = _RunWriter(job, own_folder, began, verbose).complete()
+        run = _RunWriter(job, own_folder, began, allow_code, verbose).complete()
     if verbose and run.was_already_finished:
         show(f"Nothing was trained, because the run in {out} had finished.")
     return Run(out, run.result, run.was_already_finished)
@@ -83,8 +83,9 @@ def _record_of_progress(out: Path) -> dict[str, Any] | None:
 class _RunWriter:
     """Starts, resumes or extends the run in a locked folder."""
 
-    def __init__(self, job: Job, out: Path, began: float, verbose: bool) -> None:
+    def __init__(self, job: Job, out: Path, began: float, allow_code: bool, verbose: bool) -> None:
         self._job, self._out, self._began, self._verbose = job, out, began, verbose
+        self._allow_code, self._record_path = allow_code, out / "run.json"
         self._identity = RunIdentity(job)
         self._epochs = job.recipe.phases[-1].settings.epochs
         self._record = _record_of_progress(out)
@@ -94,13 +95,12 @@ class _RunWriter:
         """Does whatever is left to do, which may be nothing."""
         job, out, earlier = self._job, self._out, self._earlier_result
         if self._record is None:
-            description = {**self._identity.hashes, **environment.describe()}
-            folder.write_json(out / "run.json", description | {"recipe": job.written()})
-            folder.write_recipe(out / "recipe.yaml", job.written())
+            self._start_afresh()
         else:
             self._identity.refuse_another_run(
                 out, self._record, earlier["epochs"] if earlier else 0
             )
+        refuse_another_model(out, self._allow_code)
         if earlier is None or earlier["epochs"] < self._epochs:
             self._announce()
         elif job.recipe.code:
@@ -117,6 +117,34 @@ class _RunWriter:
             trained = train_phases(job, listeners, out)
         log.write()
         return self._save(trained, log)
+
+    def _start_afresh(self) -> None:
+        may_write_recipe = self._may_write_recipe()
+        record = {
+            **self._identity.hashes,
+            **environment.describe(),
+            "recipe": self._job.written(),
+            ownership.KEY: {"model.keras": []} | ownership.recorded(self._record_path),
+        }
+        folder.write_json(self._record_path, record)
+        if may_write_recipe:
+            self._write_recipe()
+
+    def _may_write_recipe(self) -> bool:
+        """Returns False if `recipe.yaml` holds edits that writing it would lose."""
+        path = self._out / "recipe.yaml"
+        if not path.exists() or ownership.is_unchanged(path, self._record_path):
+            return True
+        ours = [self._job.written()]
+        if record := folder.read_json(self._record_path, folder.RUN_KEYS):
+            if self._earlier_result:
+                record["recipe"]["train"][-1]["epochs"] = self._earlier_result["epochs"]
+            ours.append(record["recipe"])
+        return folder.read_written_recipe(path) in ours
+
+    def _write_recipe(self) -> None:
+        with ownership.replacing(self._out / "recipe.yaml", self._record_path) as draft:
+            draft.write_text(folder.recipe_text(self._job.written()), "utf-8")
 
     def _announce(self) -> None:
         job, lines = self._job, self._job.describe()
@@ -146,6 +174,8 @@ class _RunWriter:
 
     def _save(self, trained: TrainedPhases, log: RunLog) -> Run:
         job, out, earlier = self._job, self._out, self._earlier_result
+        # Once more, since a long run leaves time to save over the earlier model.
+        refuse_another_model(out, self._allow_code)
         result = self._result(trained)
         same_weights = earlier is not None and earlier["weights_sha256"] == result["weights_sha256"]
         has_model = folder.has_whole_model(out)
@@ -156,13 +186,19 @@ class _RunWriter:
                 # The versions, the hardware and the time stay those of the call that trained.
                 result = earlier | {key: result[key] for key in ("metrics", "epochs")}
         if not (same_weights and has_model):
-            with files.replacing(out / "model.keras") as draft:
+            with ownership.replacing(out / "model.keras", self._record_path) as draft:
                 job.model.save(draft)
                 if not same_weights:
                     self._remove_what_describes_the_old_model()
         folder.write_json(out / "inputs.json", job.inputs())
         curves.draw(log.rows, out / "curves.png")
-        folder.write_recipe(out / "recipe.yaml", job.written())
+        if self._may_write_recipe():
+            self._write_recipe()
+        elif not job.recipe.path.samefile(out / "recipe.yaml"):
+            warnings.warn(
+                f"{out / 'recipe.yaml'} may hold your changes, so it was not brought up to date.",
+                stacklevel=4,
+            )
         result = folder.write_json(out / "result.json", result)
         return Run(out, result, trained.were_already_finished)
 

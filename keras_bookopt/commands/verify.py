@@ -9,9 +9,7 @@ from pathlib import Path
 
 import keras
 
-from ..backend.process_settings import recipe_precision
 from ..support.errors import InputError
-from ..support.hashes import digest
 from ..support.words import printable
 from . import environment, folder, identity, loaded_run
 from .folder import Run
@@ -57,7 +55,8 @@ def verify(
         True
     """
     run = folder.finished(run)
-    result, overrides = run.result, [*overrides, "tensorboard=false"]
+    result = run.result
+    overrides = [*identity.overrides_to_repeat(run, allow_code), *overrides, "tensorboard=false"]
     if keras.config.backend() == "tensorflow":
         overrides.append(f"threads={result['threads']}")
     with tempfile.TemporaryDirectory() as scratch:
@@ -72,7 +71,7 @@ def verify(
     # Code that computes something else shows in the weights, which are compared below.
     if set(identity.changed_hashes(result, again.result)) - {"behaviour_sha256"}:
         faults.append("data: they, or the recipe's Python files, have changed")
-    if _saved_sha256(run, allow_code) != recorded:
+    if not _has_recorded_weights(run, allow_code):
         faults.append("model.keras: it does not hold the weights that result.json records")
     if again.result["weights_sha256"] != recorded:
         faults.append(f"weights: {recorded} then, and {again.result['weights_sha256']} now")
@@ -80,12 +79,11 @@ def verify(
     return Verdict(not faults, recorded, faults + environment.differences(result))
 
 
-def _saved_sha256(run: Run, allow_code: bool) -> str | None:
+def _has_recorded_weights(run: Run, allow_code: bool) -> bool:
     try:
-        with recipe_precision(loaded_run.full_precision(run)):
-            return digest(loaded_run.load_model(run.folder, allow_code).get_weights())
+        return loaded_run.has_recorded_weights(run, allow_code)
     except InputError:
-        return None
+        return False
 
 
 def _compare_histories(old_path: Path, new_path: Path) -> list[str]:

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import warnings
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 from recipe_helpers import write
 
 import keras_bookopt as bookopt
-from keras_bookopt.commands import data_job
+from keras_bookopt.commands import data_job, ownership
 from keras_bookopt.commands.folder import Run
 from keras_bookopt.support import files
 from keras_bookopt.support.words import printable
@@ -94,6 +95,104 @@ def test_an_edited_winner_is_not_replaced(tmp_path):
         with pytest.raises(bookopt.InputError, match="may hold your changes"):
             sweep()
         assert best.read_text() == edited
+
+
+def forget_hashes(record_path):
+    """Makes a record like those of version 0.1.0."""
+    record = json.loads(record_path.read_text())
+    del record[ownership.KEY]
+    record_path.write_text(json.dumps(record))
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+    return path.read_text()
+
+
+def test_notes_in_a_sweeps_table_are_not_replaced(tmp_path):
+    def sweep():
+        return bookopt.sweep(write(tmp_path), tmp_path / "out", ["sweep.seed=[0]"], verbose=False)
+
+    table = sweep().folder / "results.csv"
+    written = table.read_text()
+    for edited in (written.replace("max_steps", "good"), written + "my notes\n"):
+        table.write_text(edited)
+        with pytest.raises(bookopt.InputError, match="results.csv .* may hold your changes"):
+            sweep()
+        assert table.read_text() == edited
+    forget_hashes(tmp_path / "out" / "sweep.json")
+    with pytest.raises(bookopt.InputError, match="may hold your changes"):
+        sweep()
+    table.unlink()
+    assert sweep().arms_trained == 0
+    assert table.read_text() == written
+
+
+def test_a_recipe_that_is_trained_in_place_keeps_its_text(run):
+    text = edit(run / "recipe.yaml", "epochs: 2", "epochs: 3  # My notes")
+    for overrides, epochs in (([], 3), (["train.epochs=4"], 4)):
+        extended = bookopt.train(run / "recipe.yaml", run, overrides, verbose=False)
+        assert extended.result["epochs"] == epochs
+    assert (run / "recipe.yaml").read_text() == text
+    assert bookopt.verify(run).identical
+
+
+def test_an_edited_recipe_is_kept_and_is_not_taken_for_the_runs(run):
+    text = edit(run / "recipe.yaml", "learning_rate: 0.001", "learning_rate: 0.5")
+    with pytest.warns(UserWarning, match="recipe.yaml may hold your changes"):
+        train(run, "train.epochs=3")
+    assert (run / "recipe.yaml").read_text() == text
+    for command in (bookopt.verify, bookopt.diagnose):
+        with pytest.raises(bookopt.InputError, match="learning_rate` is 0.5, but the run had"):
+            command(run)
+    (run / "recipe.yaml").unlink()
+    train(run, "train.epochs=3")
+    forget_hashes(run / "run.json")
+    train(run, "train.epochs=4")
+    assert "epochs: 4" in (run / "recipe.yaml").read_text()
+
+
+@pytest.mark.parametrize("has_hashes", [True, False])
+def test_a_users_model_is_neither_replaced_nor_taken_for_the_runs(run, has_hashes):
+    if not has_hashes:
+        forget_hashes(run / "run.json")
+    expected, model = bookopt.predict(run, ROW)["probability_0"], train(run).model
+    model.trainable_weights[0].assign(model.trainable_weights[0] * 1.5)
+    model.save(run / "model.keras")
+    before = contents(run)
+    for command in (
+        lambda: train(run),
+        lambda: train(run, "train.epochs=3"),
+        lambda: bookopt.predict(run, ROW),
+        lambda: bookopt.export(run),
+        lambda: bookopt.diagnose(run),
+    ):
+        with pytest.raises(bookopt.InputError, match="not the model that this run saved"):
+            command()
+    assert contents(run) == before
+    (run / "model.keras").rename(run / "mine.keras")
+    assert bookopt.predict(train(run), ROW)["probability_0"] == expected
+
+
+@pytest.mark.parametrize("name", ["model.keras", "recipe.yaml"])
+@pytest.mark.parametrize("was_replaced", [False, True])
+def test_a_kill_while_saving_leaves_only_files_of_ours(run, monkeypatch, name, was_replaced):
+    replace = os.replace
+
+    def replace_and_die(draft, path):
+        if was_replaced or Path(path).name != name:
+            replace(draft, path)
+        if Path(path).name == name:
+            raise SystemExit
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", replace_and_die)
+        with pytest.raises(SystemExit):
+            train(run, "train.epochs=3")
+    assert not (run / "result.json").exists()
+    assert train(run, "train.epochs=4").result["epochs"] == 4
+    assert "epochs: 4" in (run / "recipe.yaml").read_text()
 
 
 def test_only_our_own_drafts_are_cleared(tmp_path):

@@ -1,13 +1,13 @@
 """The sweep's folder: a record for each finished arm, the comparison, and the winner's recipe."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import keras
-import yaml
 
 from ... import backend
 from ...recipe import grid
@@ -16,7 +16,7 @@ from ...support import files
 from ...support.errors import InputError
 from ...support.words import count_of, printable
 from ...training import workers
-from .. import environment, folder
+from .. import environment, folder, ownership
 from ..identity import starting_point
 from ..preparing import strategy_for, use_threads
 from ..progress import format_metrics, show
@@ -25,6 +25,7 @@ from .arms import ArmTrainer
 from .ranking import ArmRecord, RankedSetting
 
 _RECORD_KEYS = {"recipe": dict, "status": str, "metrics": dict, "epochs": list}
+_TABLE_OF_ARMS = re.compile(rb'.*,"arm"\n(.*,"[0-9a-f]{16}"\n)+')
 
 
 @dataclass(frozen=True)
@@ -113,11 +114,13 @@ def sweep(
         workers.locked_folder(strategy, out) as own_folder,
     ):
         _refuse_edited_winner(own_folder)
-        folder.write_json(own_folder / "sweep.json", environment.describe())
+        _refuse_edited_table(own_folder)
+        hashes = {ownership.KEY: ownership.recorded(own_folder / "sweep.json")}
+        folder.write_json(own_folder / "sweep.json", environment.describe() | hashes)
         records, trained = _complete_arms(arms, ArmTrainer(strategy), own_folder / "arms", verbose)
         metric = ranking.metric_of(records)
         result = Sweep(out, metric, ranking.rank_settings(records, metric), records, trained)
-        _write_table(records, own_folder / "results.csv")
+        _write_table(records, own_folder)
         curves.draw(result.ranking, metric, own_folder / "curves.png")
         _write_winner(result.best, own_folder)
     return result
@@ -163,9 +166,11 @@ def _progress_line(record: ArmRecord) -> str:
     return f"{', '.join(words)}: {format_metrics(metrics) or record['status']}"
 
 
-def _write_table(records: list[ArmRecord], path: Path) -> None:
+def _write_table(records: list[ArmRecord], home: Path) -> None:
     from ...data.tables import writing
 
+    # Once more, since a long sweep leaves time to edit the earlier table.
+    _refuse_edited_table(home)
     rows: list[dict[str, Any]] = [
         arm["choices"]
         | {key: arm[key] for key in ("learning_rate", "seed", "status")}
@@ -174,7 +179,23 @@ def _write_table(records: list[ArmRecord], path: Path) -> None:
         for arm in records
     ]
     names = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
-    writing.write(writing.table_of([(n, [row.get(n) for row in rows]) for n in names]), path)
+    with ownership.replacing(home / "results.csv", home / "sweep.json") as draft:
+        writing.write(writing.table_of([(n, [row.get(n) for row in rows]) for n in names]), draft)
+
+
+def _refuse_edited_table(home: Path) -> None:
+    """Raises InputError unless any `results.csv` is as a sweep wrote it, and may be replaced."""
+    path = home / "results.csv"
+    if not path.exists():
+        return
+    is_ours = ownership.is_unchanged(path, home / "sweep.json")
+    if is_ours is None:
+        is_ours = _TABLE_OF_ARMS.fullmatch(path.read_bytes()) is not None
+    if not is_ours:
+        raise InputError(
+            f"{path} is not as the sweep wrote it, so it may hold your changes. Move it or delete "
+            "it, and run the same again."
+        )
 
 
 def _write_winner(best: ArmRecord | None, home: Path) -> None:
@@ -195,12 +216,7 @@ def _refuse_edited_winner(home: Path) -> None:
     path = home / "best.yaml"
     if not path.exists():
         return
-    try:
-        text = path.read_text("utf-8")
-        recipe = yaml.safe_load(text)
-    except (OSError, ValueError, yaml.YAMLError):
-        recipe = None
-    if isinstance(recipe, dict) and text == folder.recipe_text(recipe):
+    if recipe := folder.read_written_recipe(path):
         for record in filter(None, map(_read_record, home.glob(f"arms/{'[0-9a-f]' * 16}.json"))):
             if record["recipe"] | {"threads": None} == recipe | {"threads": None}:
                 return
