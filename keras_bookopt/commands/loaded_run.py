@@ -86,7 +86,12 @@ def refuse_another_model(run_folder: Path, allow_code: bool) -> None:
     is_ours = ownership.is_unchanged(path, run_folder / "run.json")
     if is_ours is None:
         result = folder.read_result(run_folder)
-        is_ours = result is None or has_recorded_weights(Run(run_folder, result), allow_code)
+        try:
+            is_ours = result is None or has_recorded_weights(Run(run_folder, result), allow_code)
+        except InputError as error:
+            raise InputError(
+                f"{error} To have `bookopt train` write the model anew, move {path}."
+            ) from error
     if not is_ours:
         raise InputError(
             f"{path} is not the model that this run saved, so it may hold your changes. Move it, "
@@ -122,7 +127,7 @@ def _read_inputs(path: Path) -> tuple[dict[str, Any], list[Column]]:
 def load_model(run_folder: Path, allow_code: bool) -> keras.Model:
     """Loads a run's model without its optimizer. `allow_code` runs the recipe's model file."""
     path, custom_objects = folder.model_path(run_folder), {}
-    if allow_code:
+    if allow_code and (run_folder / "recipe.yaml").exists():
         recipe = Recipe(run_folder / "recipe.yaml", allow_code=True)
         with recipe.locating_errors():
             custom_objects = recipe.code[MODEL_CODE].names() if MODEL_CODE in recipe.code else {}

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..recipe.phases import Phase
 from ..support import files
+from . import ownership
 from .progress import PhaseListener
 
 EpochRow = dict[str, float]
@@ -49,7 +50,7 @@ class RunLog(PhaseListener):
         began = time.monotonic()
         columns = dict.fromkeys(name for row in self.rows for name in row) or ["epoch"]
         with (
-            files.replacing(self._path) as draft,
+            ownership.replacing(self._path, self._path.with_name("run.json")) as draft,
             draft.open("w", newline="", encoding="utf-8") as file,
         ):
             writer = csv.DictWriter(file, columns)

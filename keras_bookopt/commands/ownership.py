@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..support import files
+from ..support.errors import InputError
 from . import folder
 
 KEY = "files_sha256"
@@ -23,6 +24,13 @@ def is_unchanged(path: Path, record_path: Path) -> bool | None:
     """Returns None if the record does not say, so that the file's contents must decide."""
     hashes = recorded(record_path).get(path.name)
     return None if hashes is None else _sha256(path) in hashes
+
+
+def edited_error(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not as it was written, so it may hold your changes. Move it or delete it, and "
+        "run the same again."
+    )
 
 
 @contextlib.contextmanager

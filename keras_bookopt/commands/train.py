@@ -108,6 +108,9 @@ class _RunWriter:
             self._refuse_without_checkpoints(earlier)
         elif self._has_all_files():
             return Run(out, earlier, was_already_finished=True)
+        history = out / "history.csv"
+        if history.exists() and ownership.is_unchanged(history, self._record_path) is False:
+            raise ownership.edited_error(history)
         job.initialize()
         with contextlib.ExitStack() as stack:
             log = RunLog(out, job.recipe.settings.tensorboard)
@@ -194,7 +197,7 @@ class _RunWriter:
         curves.draw(log.rows, out / "curves.png")
         if self._may_write_recipe():
             self._write_recipe()
-        elif not job.recipe.path.samefile(out / "recipe.yaml"):
+        elif job.recipe.path.resolve() != (out / "recipe.yaml").resolve():
             warnings.warn(
                 f"{out / 'recipe.yaml'} may hold your changes, so it was not brought up to date.",
                 stacklevel=4,

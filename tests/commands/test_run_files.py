@@ -129,6 +129,13 @@ def test_notes_in_a_sweeps_table_are_not_replaced(tmp_path):
     assert table.read_text() == written
 
 
+def test_notes_in_the_history_are_not_replaced(run):
+    text = edit(run / "history.csv", "\n", ",my notes\n")
+    with pytest.raises(bookopt.InputError, match="history.csv .* may hold your changes"):
+        train(run, "train.epochs=3")
+    assert (run / "history.csv").read_text() == text
+
+
 def test_a_recipe_that_is_trained_in_place_keeps_its_text(run):
     text = edit(run / "recipe.yaml", "epochs: 2", "epochs: 3  # My notes")
     for overrides, epochs in (([], 3), (["train.epochs=4"], 4)):

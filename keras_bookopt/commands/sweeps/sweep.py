@@ -192,10 +192,7 @@ def _refuse_edited_table(home: Path) -> None:
     if is_ours is None:
         is_ours = _TABLE_OF_ARMS.fullmatch(path.read_bytes()) is not None
     if not is_ours:
-        raise InputError(
-            f"{path} is not as the sweep wrote it, so it may hold your changes. Move it or delete "
-            "it, and run the same again."
-        )
+        raise ownership.edited_error(path)
 
 
 def _write_winner(best: ArmRecord | None, home: Path) -> None:
