@@ -16,6 +16,7 @@ from . import outcomes
 from .controls import StepControl
 from .numerics import all_finite, finfo, norm, select
 from .outcomes import Reason
+from .scales import Scales, evaluate_start, measure_scales
 
 _FIRST_ORDER_ONLY = (
     "learning_rate",
@@ -32,7 +33,9 @@ _FIRST_ORDER_ONLY = (
 
 # This many steps without a new lowest loss or gradient count as one failed step.
 _IDLE_STEPS_TO_FAIL = 5
-_FAILURES_TO_STOP = 3
+# The last restart before a run stops is made with the measured scales of the weights.
+FAILURES_TO_MEASURE_SCALES = 3
+_FAILURES_TO_STOP = FAILURES_TO_MEASURE_SCALES + 1
 
 
 class StepContext(NamedTuple):
@@ -46,6 +49,7 @@ class StepContext(NamedTuple):
         unchanged: Whether the objective and the weights are as the last step left them. A new
             batch, new dropout masks or a callback that sets the weights make it false.
         failures: How many steps have failed since the last that made progress.
+        scales: The scales of the weights, valid from `FAILURES_TO_MEASURE_SCALES` failures on.
     """
 
     objective: Objective
@@ -53,6 +57,7 @@ class StepContext(NamedTuple):
     loss_unit: Tensor
     unchanged: Tensor
     failures: Tensor
+    scales: Scales
 
 
 class StepResult(NamedTuple):
@@ -228,11 +233,8 @@ class SecondOrderOptimizer(OptimizerInternals):
         unchanged = ops.equal(fingerprint(w), self._fingerprint)
         reused = unchanged & (self._cache_is_trusted > 0) & fingerprint_is_complete
         cached = tensors.read(self.loss), tensors.read(self.gradient)
-        f, g = ops.cond(
-            reused if fingerprint_is_complete else False,
-            lambda: cached,
-            lambda: tuple(evaluate(w)[1:3]),
-        )
+        measures = unchanged & (self._failures >= FAILURES_TO_MEASURE_SCALES)
+        f, g, nudged_g = evaluate_start(evaluate, w, cached, reused, measures)
         # No fingerprint covers the code of the loss, so a new run checks what the last one left.
         unchanged &= reused | (_is_close(f, cached[0]) & _is_close(g, cached[1]))
         f, g = select(unchanged, cached, (f, g))
@@ -242,7 +244,8 @@ class SecondOrderOptimizer(OptimizerInternals):
         state = [tensors.read(variable) for variable in objective.changed]
         start = Point(w, f / unit, select(start_is_finite, g / unit, 0.0), state)
         failures = select(unchanged, tensors.read(self._failures), 0)
-        context = StepContext(objective, start, unit, unchanged, failures)
+        measured = measure_scales(w, (nudged_g - g) / unit)
+        context = StepContext(objective, start, unit, unchanged, failures, measured)
         control = self.step_control(context)
 
         def try_step(control_state: Any, _: Point, count: Tensor) -> tuple[Any, Point, Tensor]:
@@ -256,7 +259,11 @@ class SecondOrderOptimizer(OptimizerInternals):
         control_state, end, evaluations = ops.while_loop(
             lambda control_state, *_: ~control_state.done,
             try_step,
-            (control.initial_state(), start, 1 - ops.cast(reused, "int32")),
+            (
+                control.initial_state(),
+                start,
+                ops.cast(~reused, "int32") + ops.cast(measures, "int32"),
+            ),
         )
         failed = self._record_progress(context, end)
         self._record_reason_to_stop(context, end, failed, start_is_finite)
@@ -310,11 +317,13 @@ class SecondOrderOptimizer(OptimizerInternals):
         # and a zero gradient counts, only while the objective is unchanged.
         is_stuck = self._failures >= _FAILURES_TO_STOP
         is_stationary = outcomes.is_stationary(end, tensors.read(self._recent_gradient))
+        hides_a_slope = outcomes.hides_a_slope(end, context.scales)
         largest = ops.max(ops.abs(end.g))
         gradient_is_zero = largest < float(finfo(largest).tiny)
         reasons = {
             Reason.NO_DESCENT: is_stuck,
             Reason.PRECISION: is_stuck & is_stationary,
+            Reason.BAD_SCALING: is_stuck & is_stationary & hides_a_slope,
             Reason.ZERO_GRADIENT: context.unchanged & failed & gradient_is_zero,
         }
         if self.gradient_tolerance is not None:
@@ -335,7 +344,7 @@ class SecondOrderOptimizer(OptimizerInternals):
 
     def exhausted(self) -> bool:
         """Returns whether it stopped for lack of progress, which new sample points may bring."""
-        stuck = (Reason.ZERO_GRADIENT, Reason.PRECISION, Reason.NO_DESCENT)
+        stuck = (Reason.ZERO_GRADIENT, Reason.PRECISION, Reason.NO_DESCENT, Reason.BAD_SCALING)
         return int(self._reason.numpy()) in stuck
 
     def at_standstill(self) -> bool:

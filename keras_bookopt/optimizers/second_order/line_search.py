@@ -7,7 +7,7 @@ from keras import ops
 from ...backend import Tensor
 from ...support import checks
 from .controls import WolfeSearch
-from .driver import SecondOrderOptimizer, StepContext
+from .driver import FAILURES_TO_MEASURE_SCALES, SecondOrderOptimizer, StepContext
 from .numerics import all_finite, norm, select
 
 
@@ -15,12 +15,14 @@ def initial_inverse_hessian(context: StepContext) -> Tensor:
     """Returns a diagonal estimate for when no curvature is known. It gives a step of length 1.
 
     At first it is a multiple of the identity. If that step fails the weights may be badly scaled,
-    so the next restart measures each weight's change against its own size.
+    so the next restart measures each weight's change against its own size. That can't move a weight
+    near zero, so the last restart uses the scales that the driver has measured.
     """
     w, g = context.start.w, context.start.g
     weight_sizes = ops.abs(w) + select(ops.equal(w, 0), 1e-6 * ops.mean(ops.abs(w)), 0.0)
     rescales = ops.equal(context.failures, 1) & (norm(weight_sizes * g) > 0)
     scales = select(rescales, weight_sizes, 1.0)
+    scales = select(context.failures >= FAILURES_TO_MEASURE_SCALES, context.scales.weights, scales)
     # Huge weights need a longer step, or rounding would lose it.
     length = ops.maximum(1e-8 * norm(w / scales), 1)
     diagonal = scales * scales * length / norm(scales * g)

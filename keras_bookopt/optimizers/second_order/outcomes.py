@@ -7,6 +7,7 @@ from keras import ops
 from ...backend import Tensor
 from ...objective import Point
 from .numerics import finfo
+from .scales import Scales
 
 
 class Reason(enum.IntEnum):
@@ -20,6 +21,7 @@ class Reason(enum.IntEnum):
     NO_DESCENT = 5
     NOT_FINITE = 6
     UNBOUNDED = 7
+    BAD_SCALING = 8
 
 
 # For each reason, the status of the run and the end of its message.
@@ -35,6 +37,11 @@ EXPLANATIONS = {
         "stalled",
         "no step lowers the loss, even after a restart, though the gradient is not small. The "
         "loss may have a kink or an edge here, as with ReLU, or need more precision than {dtype}.",
+    ),
+    Reason.BAD_SCALING: (
+        "stalled",
+        "no step lowers the loss, though it still slopes along some weight. The weights may be "
+        "badly scaled: choose units in which each is about 1, and start none of them at 0.",
     ),
     Reason.NOT_FINITE: (
         "diverged",
@@ -70,3 +77,15 @@ def is_stationary(point: Point, recent_gradient: Tensor) -> Tensor:
     loss_is_flat = padded_sensitivity <= eps ** (1 / 3) * ops.abs(point.f)
     loss_is_rounding_error = ops.abs(point.f) <= eps**0.75 * sensitivity
     return gradient_has_vanished | loss_is_flat | loss_is_rounding_error
+
+
+def hides_a_slope(point: Point, scales: Scales) -> Tensor:
+    """Returns whether an entry of the gradient is large for the scale of its own weight.
+
+    `is_stationary` can miss that, because it compares entries that may be in different units.
+    """
+    eps = float(finfo(point.f).eps)
+    slope = ops.max(ops.abs(point.g) * scales.weights)
+    # At a minimum with every weight at zero, the measured scales vanish along with the gradient.
+    has_a_scale = ops.max(ops.abs(point.w)) > eps**0.25
+    return has_a_scale & (slope > eps ** (1 / 3) * (scales.loss + ops.abs(point.f)))
