@@ -265,6 +265,10 @@ def compare(job):
     """Raises AssertionError where the two sides differ."""
     stock = run(job, keras.Model.fit)
     ours = run(job, lambda *a, **named: bookopt.fit(*a, jit_compile=job.jit_compile, **named))
+    if job.fault == "shape" and job.arguments.get("initial_epoch", 0) >= job.arguments["epochs"]:
+        # We try the model on the data even if no epoch is left, where Keras may not look at them.
+        assert ours.get("error") in (ValueError, stock.get("error"))
+        return
     assert ours.get("error") == stock.get("error")
     if "error" in stock:
         return

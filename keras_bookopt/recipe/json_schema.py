@@ -11,7 +11,12 @@ Schema = dict[str, Any]
 
 
 def json_schema() -> Schema:
-    """Describes recipes in their usual spelling. `bookopt check` is the full test."""
+    """Describes recipes in their usual spelling. `bookopt check` is the full test.
+
+    Example:
+        >>> "train" in bookopt.json_schema()["properties"]
+        True
+    """
     schema = _linked(Settings.model_json_schema())
     definitions, keys = schema["$defs"], schema["properties"]
     definitions |= {kind: _components(kind) for kind in catalogue.KINDS}
