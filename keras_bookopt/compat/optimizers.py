@@ -112,11 +112,11 @@ def optimizer_for(several: keras.Optimizer, weight: Any) -> keras.Optimizer:
     return private(several, "_optimizer_map")(weight)
 
 
-def decayed_weights(optimizer: keras.Optimizer, weights: Iterable[Any]) -> list[bool]:
-    """Returns for each weight whether it decays, which `exclude_from_weight_decay` can prevent."""
-    if not optimizer.weight_decay:
-        return []
-    return [bool(private(optimizer, "_use_weight_decay")(weight)) for weight in weights]
+def decayed_weights(optimizer: keras.Optimizer) -> dict[int, bool]:
+    """Returns whether each of its weights decays, which `exclude_from_weight_decay` can prevent."""
+    weights = private(optimizer, "_trainable_variables") if optimizer.weight_decay else []
+    decays = private(optimizer, "_use_weight_decay")
+    return {position: bool(decays(weight)) for position, weight in enumerate(weights)}
 
 
 def rate_setting(optimizer: keras.Optimizer) -> Any:

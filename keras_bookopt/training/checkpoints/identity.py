@@ -89,8 +89,7 @@ class Identity:
             "`resample_every`": [c.every for c in resamplers],
             "`resample`": [settings.numbers_in(c.resample) for c in resamplers],
             "the weights that decay": [
-                decayed_weights(optimizer, task.subject.weights)
-                for optimizer in updating_optimizers(task.optimizer)
+                decayed_weights(o) for o in updating_optimizers(task.optimizer)
             ],
         }
         # A callback may change the rate, so it identifies a run only until the first step.
