@@ -108,7 +108,8 @@ def learning_rate_too_low(measured: Measurements, remedies: RemedyWriter) -> Fin
         losses = (best.loss, own.loss, search.start_loss, measured.inference_loss)
         gain, own_gain, start_gain, present_gain = (_gain(measured, search, x) for x in losses)
         # Random weights may beat a constant by luck, which is no merit of the learning rate.
-        head_start = max(start_gain, 0)
+        untrained = search.from_initial_weights or not measured.optimizer.steps_taken
+        head_start = max(start_gain, 0) if untrained else 0
         hardly_moves = own_gain - head_start < (gain - head_start) / 4
         if hardly_moves and _is_far_better(gain, present_gain):
             return _rate_finding(measured, remedies, search, own, best)
