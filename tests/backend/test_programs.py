@@ -94,3 +94,13 @@ def test_nothing_is_freed_under_a_dataset_that_runs_compiled_code(monkeypatch):
     gc.collect()
     solve(9.5)
     assert freed
+
+
+def test_networks_that_differ_only_in_width_are_freed_too(monkeypatch):
+    monkeypatch.setattr(programs, "MOST_PROGRAMS", 1)
+    counts = []
+    for width in range(20, 25):
+        model = network(bookopt.optimizers.SGD(), keras.layers.Dense(width, "relu"))
+        bookopt.fit(model, *regression(32), 8, verbose=0)
+        counts.append(code_maps())
+    assert max(counts[2:]) <= max(counts[:2]) * 1.1

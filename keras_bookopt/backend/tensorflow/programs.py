@@ -46,7 +46,9 @@ class Program:
     def __init__(self, function: Any, shared: bool) -> None:
         self.function, self._shared = function, shared
         self._name = tf.compat.as_str(function.name)
-        self._key = _digest(self._name, {}) if shared else self._name
+        # One function may serve networks of many widths, and XLA compiles it anew for each.
+        shapes = [item.shape for item in (*function.inputs, *plans.variables_of(function))]
+        self._key = (_digest(self._name, {}), repr(shapes)) if shared else self._name
 
     def __call__(self, *arguments: Any) -> Any:
         with _cache.running(self._key, self._name, self._shared) as name:
