@@ -52,7 +52,7 @@ def select(condition: Tensor, a: Any, b: Any) -> Any:
 def pseudorandom_like(vector: Tensor) -> Tensor:
     """Returns a fixed vector with no pattern, to start a search for an eigenvector."""
     words = hashes.mix(ops.cast(ops.arange(1, vector.shape[0] + 1, dtype="int32"), "uint32"))
-    return ops.cast(words, vector.dtype) / 2**32 - 0.5
+    return ops.cast(words, vector.dtype) / 2.0**32 - 0.5
 
 
 def loss_change(before: Point, after: Point) -> Tensor:
