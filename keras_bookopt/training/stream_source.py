@@ -65,8 +65,8 @@ class StreamSource(Source):
                 for _ in self._batches():
                     pass
             else:
-                # Starting a pass is enough to move a dataset on to its next shuffle.
-                self._start_pass()
+                # Reading one batch is enough to move a dataset on to its next shuffle.
+                next(self._start_pass(), None)
                 self._iterator = None
             self.stream.end_epoch()
 
