@@ -20,8 +20,11 @@ _SEGMENTS = tuple(f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Min", "M
 _INDEPENDENT_OF_VALUES = ("Const", "Shape", "ShapeN", "Size", "Rank", "VariableShape")
 
 
-def indices_are_valid() -> Tensor:
-    """Tests the lookups that have been added to the graph being traced, outside its loops."""
+def indices_are_valid(optimizer_name: str = "") -> Tensor:
+    """Tests the lookups that have been added to the graph being traced, outside its loops.
+
+    An optimizer only scatters to rows that were looked up, so its scatters need no test.
+    """
     if tf.executing_eagerly():
         return tf.constant(True)
     tests = [
@@ -29,6 +32,7 @@ def indices_are_valid() -> Tensor:
         for operation in tf.compat.v1.get_default_graph().get_operations()
         if operation.type in _LOOKUPS + _SCATTERS + _SEGMENTS
         and TRUSTED not in operation.name
+        and (operation.type in _LOOKUPS or not operation.name.startswith(f"{optimizer_name}/"))
         and not ignores_bad_indices(operation.node_def)
     ]
     return tf.reduce_all(tests, name=_CHECKED) if tests else tf.constant(True)

@@ -29,7 +29,7 @@ def argument_specs(spec: LoopSpec) -> tuple[Spec, Spec, Spec]:
 def _checked_step(spec: LoopSpec, batch: Batch) -> tuple[Logs, Tensor]:
     with tanh.exact_derivatives():
         logs = spec.step(batch)
-    return logs, index_checks.indices_are_valid()
+    return logs, index_checks.indices_are_valid(getattr(spec.optimizer, "name", ""))
 
 
 def trace_step(spec: LoopSpec) -> Any:
